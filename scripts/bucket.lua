@@ -36,12 +36,11 @@ end
 function bucket.read(s, value)
   s.used = 0
   if not value then return true end
-  local used, part, at = match(value, '^(%x+) (%x+) ()')
+  local used, part, at, rate = match(value, '^(%x+) (%x+) (%x+) (.*)')
   if not used then return false end
-  local rate = sub(value, at + 14)
   s.used = tonumber(used, 16)
   s.part = tonumber(part, 16)
-  s.at = tonumber(sub(value, at, at + 12), 16)
+  s.at = tonumber(at, 16)
   if rate ~= s.rate then
     local num, den = match(rate, '^(%x+) (%x+)$')
     if not num then return false end

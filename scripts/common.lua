@@ -1,9 +1,4 @@
 -- What all the scripts start with. Times are microseconds on the server's clock.
---
--- ARGV[1] is the JSON array [rules, work], where a rule is
---   [kind, capacity, period, num, den, aligned, age]
--- as in the Go package algo, and age is how long ago SetPolicy installed the
--- rule, or -1.
 
 local call, format, match, sub, tonumber = redis.call, string.format, string.match, string.sub, tonumber
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
@@ -13,7 +8,6 @@ local SMALL_SETBACK = 1e6
 
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
-local request = cjson.decode(ARGV[1])
 
 -- Returns the values of the first count keys, and whether no other key exists. MGET
 -- gives nil for another type too, so the keys without a value count as others.

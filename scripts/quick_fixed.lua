@@ -1,47 +1,47 @@
 -- Decides calls that each have one fixed window, in the ordinary case: no queue, no
 -- pause, and either no counter or one with a sound expiry. It is fixed.lua for that
--- case. KEYS and work are as in quick_bucket.lua.
+-- case. It charges first and takes back what did not fit, which saves a read.
 --
--- Reply  now, then for each key of each run how many calls were admitted, the count
---        and the window's end; or -1 alone, where ops.lua must decide
+-- KEYS and ARGV are as in quick_bucket.lua, with the period and whether it is aligned
+-- for num and den. So is the reply, with the count and the window's end for the value.
 -- A retry is not safe: it charges again.
 
-local runs, count = request[2], #KEYS / 2
-local values, clear = fetch(count)
+local count, attempt = #KEYS / 2, redis.pcall
+local clear = call('EXISTS', unpack(KEYS, count + 1)) == 0
 local reply, length = {now}, 1
 
-for r = 1, #runs, 5 do
-  local rule, cost, calls = request[1][runs[r]], runs[r + 1], runs[r + 2]
-  local capacity, period, aligned = rule[2], rule[3], rule[6] == 1
-  local all = format('%d', cost * calls)
-  for i = runs[r + 3], runs[r + 4] do
-    local key, value, used, left = KEYS[i], values[i], 0, 0
-    local ordinary = clear or call('EXISTS', KEYS[count + i], value and KEYS[count + i] or key) == 0
-    if ordinary and value then
-      left = call('PTTL', key) * 1000
-      ordinary = left >= 0 and left <= period + SMALL_SETBACK and match(value, '^%d+$')
-      if ordinary and left > 0 then used = value + 0 end
+for r = 1, #ARGV, 7 do
+  local calls, cost, capacity, period = ARGV[r + 2] + 0, ARGV[r + 3] + 0, ARGV[r + 4] + 0, tonumber(ARGV[r + 5], 16)
+  local asked = min(calls, floor(capacity / cost))
+  local charge = asked == 1 and ARGV[r + 3] or format('%d', asked * cost)
+  for i = ARGV[r] + 0, ARGV[r + 1] + 0 do
+    local key, used, admitted = KEYS[i], nil, asked
+    local left = (clear or call('EXISTS', KEYS[count + i]) == 0) and call('PTTL', key) or -1
+    local at = now + left * 1000
+    if left > 0 and at <= now + period + SMALL_SETBACK then
+      used = attempt('INCRBY', key, charge)
+      if type(used) ~= 'number' then -- in debt, or not a counter
+        used = nil
+      elseif used > capacity or used < asked * cost then
+        used = used - asked * cost
+        admitted = used < 0 and 0 or max(floor((capacity - used) / cost), 0)
+        call('INCRBY', key, format('%d', (admitted - asked) * cost))
+        used = used >= 0 and used + admitted * cost
+      end
+    elseif left == -2 or left == 0 then -- no counter, or one in its last millisecond
+      used = asked * cost
+      at = ARGV[r + 6] == '1' and (floor((left == 0 and now + 999 or now) / period) + 1) * period or now + period
+      call('SET', key, charge, 'PXAT', format('%d', floor(at / 1000)))
     end
-    if ordinary then
-      local admitted, at, charge = calls, now + left, all
-      if used + cost * calls > capacity then
-        admitted = max(floor((capacity - used) / cost), 0)
-        charge = format('%d', admitted * cost)
-      end
-      if used == 0 then
-        at = aligned and (floor((value and now + 999 or now) / period) + 1) * period or now + period
-        call('SET', key, charge, 'PXAT', format('%d', floor(at / 1000)))
-      elseif admitted > 0 then
-        call('INCRBY', key, charge)
-      end
-      values[i] = used + admitted * cost
-      reply[length + 1] = admitted
-      reply[length + 2] = values[i]
-      reply[length + 3] = at
-      length = length + 3
-    else
-      reply[length + 1] = -1
+    if used and admitted < calls then
       length = length + 1
+      reply[length] = admitted - calls
+    end
+    length = length + 1
+    reply[length] = used or ''
+    if used then
+      length = length + 1
+      reply[length] = at
     end
   end
 end

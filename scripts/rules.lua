@@ -1,3 +1,8 @@
+-- ARGV[1] is the JSON array [rules, work], where a rule is
+--   [kind, capacity, period, num, den, aligned, age]
+-- as in the Go package algo, and age is how long ago SetPolicy installed the
+-- rule, or -1.
+--
 -- An algorithm works on a state s with the fields key, rule and used:
 --   read(s, value)      fills s from the key's value, or false; false if it is not ours
 --   advance(s, rule)    brings s to now and under rule
@@ -11,7 +16,7 @@
 local UNLIMITED, BUCKET, FIXED, SLIDING, SLOTS = 0, 1, 2, 3, 4
 local MAX_DEBT = 10
 
-local algorithms = {}
+local request, algorithms = cjson.decode(ARGV[1]), {}
 
 local function decodeRules()
   local rules = {}

@@ -16,7 +16,7 @@ local redis = (function(real)
     if command == 'TIME' then
       return {string.format('%d', math.floor(now / 1e6)), string.format('%d', now % 1e6)}
     elseif command == 'PTTL' then
-      return expiry(key) - ms
+      return real.call('EXISTS', key) == 0 and -2 or expiry(key) - ms
     elseif command == 'PEXPIRE' then
       return expire(key, ms + args[1])
     elseif command == 'PSETEX' then

@@ -49,7 +49,7 @@ type Call struct {
 	script  scriptID
 	groups  []group  // for a quick script
 	shared  []shared // for the joint script
-	members []uint16 // for either, the place among those of each claim
+	members []uint16 // the next operation in its group, or the shared key of each claim
 }
 
 // NoRetry implements redis.Cmder.

@@ -19,8 +19,7 @@ type encoder struct {
 	work  []byte
 	json  []byte
 	spare []byte
-
-	grouped int // the size of the last quick call, as a guess at the next
+	argv  []any
 }
 
 type agedRule struct {
@@ -30,7 +29,8 @@ type agedRule struct {
 
 func (e *encoder) reset(keys Keys) {
 	clear(e.index)
-	e.keys, e.names, e.ends, e.rules, e.work = keys, e.names[:0], e.ends[:0], e.rules[:0], append(e.work[:0], '[')
+	e.keys, e.names, e.ends, e.rules, e.argv = keys, e.names[:0], e.ends[:0], e.rules[:0], e.argv[:0]
+	e.work = append(e.work[:0], '[')
 }
 
 // add appends a key, and returns its index.
@@ -63,10 +63,9 @@ func (e *encoder) rule(r *core.Rule, age int64) int64 {
 	return int64(len(e.rules))
 }
 
-// args returns the command, with room for more arguments.
-func (e *encoder) args(s scriptID, more int) []any {
-	b := e.json[:0]
-	b = append(b, "[["...)
+// request adds the first argument of the scripts that start with rules.lua.
+func (e *encoder) request() {
+	b := append(e.json[:0], "[["...)
 	for _, r := range e.rules {
 		b = append(b, '[')
 		b = appendInts(b, int64(r.Kind), min(r.Capacity, core.MaxLimit), r.Period, r.Num, r.Den, bit(r.Aligned), r.age-1)
@@ -74,12 +73,16 @@ func (e *encoder) args(s scriptID, more int) []any {
 	}
 	b = append(closeList(b), ',')
 	e.json = append(append(b, closeList(e.work)...), ']')
+	e.argv = append(e.argv, string(e.json))
+}
 
-	args := append(make([]any, 0, 4+len(e.ends)+more), "evalsha", lua[s].sha, len(e.ends))
+// command returns the call of s with the keys and the arguments collected.
+func (e *encoder) command(s scriptID) []any {
+	args := append(make([]any, 0, 3+len(e.ends)+len(e.argv)), "evalsha", lua[s].sha, len(e.ends))
 	names, start := string(e.names), 0
 	for _, end := range e.ends {
 		args = append(args, names[start:end])
 		start = end
 	}
-	return append(args, string(e.json))
+	return append(args, e.argv...)
 }

@@ -11,13 +11,14 @@ import (
 type shared struct {
 	claim    *core.Claim // the first
 	rule     int64
+	cost     int64 // of all the calls
 	usage    algo.State
 	diverted bool
 }
 
 // joint encodes c for joint.lua.
 func (e *encoder) joint(c *Call) []any {
-	calls, sent := e.spare[:0], c.Ops[:0]
+	calls, sent := append(e.spare[:0], '['), c.Ops[:0]
 	c.members = make([]uint16, 0, len(c.Ops)*len(c.Ops[0].Claims))
 	c.shared = make([]shared, 0, cap(c.members))
 	for _, op := range c.Ops {
@@ -35,32 +36,34 @@ func (e *encoder) joint(c *Call) []any {
 		}
 		if op.Verdict == Diverted {
 			calls, c.members = calls[:start], c.members[:first]
-		} else {
-			sent = append(sent, op)
+			continue
+		}
+		sent = append(sent, op)
+		for i, key := range c.members[first:] {
+			c.shared[key].cost += op.Claims[i].Cost
 		}
 	}
-	e.work = append(e.work, '[')
 	for _, s := range c.shared {
-		e.work = appendInts(e.work, s.rule, e.key(s.claim.Rule.Line, s.claim.Key))
+		e.work = appendInts(e.work, s.rule, e.key(s.claim.Rule.Line, s.claim.Key), s.cost)
 	}
-	e.work = append(closeList(append(append(closeList(e.work), ",["...), calls...)), ',')
-	e.spare, c.Ops = calls, sent
-	return e.args(c.script, 0)
+	e.request()
+	e.spare, e.argv, c.Ops = calls, append(e.argv, string(closeList(calls))), sent
+	return e.command(c.script)
 }
 
-func (c *Call) finishJoint(whole *reader) {
-	r, verdicts := reader{values: whole.list()}, reader{values: whole.list()}
-	now := r.int()
+func (c *Call) finishJoint(r *reader) {
+	now, verdicts := r.int(), reader{values: r.list()}
 	for i := range c.shared {
 		s := &c.shared[i]
-		if len(r.values) == 0 || !r.negative() {
+		if s.diverted = r.skip(""); !s.diverted && !r.skip(int64(-1)) {
 			s.usage, _ = r.state(s.claim.Rule)
-		} else {
-			s.diverted = r.int() < -1
 		}
 	}
+	all := len(verdicts.values) == 0
 	for _, op := range c.Ops {
-		op.Now, op.Verdict = now, Verdict(verdicts.int())
+		if op.Now, op.Verdict = now, OK; !all {
+			op.Verdict = Verdict(verdicts.int())
+		}
 	}
 	// A denial sees the usage as the script left it, and an admission that less
 	// what later calls took.
@@ -79,5 +82,5 @@ func (c *Call) finishJoint(whole *reader) {
 		}
 		end = start
 	}
-	whole.err = cmp.Or(whole.err, r.err, verdicts.err)
+	r.err = cmp.Or(r.err, verdicts.err)
 }

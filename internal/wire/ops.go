@@ -28,8 +28,10 @@ func (e *encoder) ops(c *Call, s *Sender) []any {
 	} else if len(e.ends) == 0 {
 		e.add(c.Ops[0].Tag, pingID, "") // to be routed by
 	}
-	return append(e.args(c.script, 7), s.Replica, s.Keys.Channel(""), s.Lease,
+	e.request()
+	e.argv = append(e.argv, s.Replica, s.Keys.Channel(""), s.Lease,
 		s.Trusted(), strconv.FormatUint(rand.Uint64()>>16, 16), home, bit(s.Cluster))
+	return e.command(c.script)
 }
 
 // op appends one operation, and reports whether it may need the epoch.

@@ -34,7 +34,19 @@ func (r *reader) int() int64     { return next[int64](r) }
 func (r *reader) string() string { return next[string](r) }
 func (r *reader) list() []any    { return next[[]any](r) }
 
+// skip takes the next value off if it is the one given.
+func (r *reader) skip(value any) bool {
+	found := len(r.values) > 0 && r.values[0] == value
+	if found {
+		r.values = r.values[1:]
+	}
+	return found
+}
+
 func (r *reader) negative() bool {
+	if len(r.values) == 0 {
+		return false
+	}
 	n, ok := r.values[0].(int64)
 	return ok && n < 0
 }
