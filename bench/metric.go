@@ -28,6 +28,7 @@ var (
 	executed      = &metric{"commands with those in scripts", number}
 	inversions    = &metric{"inversions a job under load", number}
 	outOfOrder    = &metric{"pairs out of order in a line-up", percent}
+	slotsBusy     = &metric{"slots busy", percent}
 	lostLeases    = &metric{"leases lost", count}
 	keyBytes      = &metric{"bytes a key", number}
 	longestCall   = &metric{"longest call", duration}

@@ -61,6 +61,7 @@ func jobs(name string, open func(*run) replica, length time.Duration) side {
 		var (
 			fleet         [replicas]replica
 			next, running atomic.Int64
+			worked        atomic.Int64 // by all the jobs: a sleep can take a millisecond longer than asked
 			mu            sync.Mutex
 			turns         []turn
 		)
@@ -68,6 +69,7 @@ func jobs(name string, open func(*run) replica, length time.Duration) side {
 			fleet[i] = open(r)
 		}
 		r.after(func() {
+			r.sample[slotsBusy] = r.sample[speed] * float64(worked.Load()) / float64(len(turns)) / 1e9 / float64(r.rules[0].Limit)
 			r.sample[inversions] = float64(inverted(turns)) / float64(len(turns))
 			r.sample[outOfOrder] = float64(inverted(lineUp(fleet, r.rules[0].Limit))) / (lineUpCallers * (lineUpCallers - 1) / 2)
 		})
@@ -87,6 +89,7 @@ func jobs(name string, open func(*run) replica, length time.Duration) side {
 			turns = append(turns, turn{asked, granted})
 			mu.Unlock()
 			time.Sleep(length)
+			worked.Add(int64(clock() - granted))
 			return nil
 		}
 	}}

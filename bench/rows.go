@@ -107,7 +107,7 @@ func redisRows() []*row {
 	}
 }
 
-var queueMetrics = []*metric{sent, executed, inversions, outOfOrder}
+var queueMetrics = []*metric{sent, executed, slotsBusy, inversions, outOfOrder}
 
 func semaphoreRow(name, work string, job time.Duration, headline string) *row {
 	locks := jobs(fmt.Sprint("redislock, polled every ", duration(float64(pollEvery))), lockReplica, job)

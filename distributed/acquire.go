@@ -119,16 +119,12 @@ func (l *Limiter) take(ctx context.Context, c *call, req wire.Request, claims co
 	if err := l.laneOf(claims[0].Key).Outage(); err != nil {
 		return nil, err
 	}
-	for ; ; req.General = true {
-		op := l.newOp(req, claims)
-		if err := l.do(ctx, op); err != nil {
-			c.failed(op, err)
-			return nil, err
-		}
-		if op.Verdict != wire.Diverted {
-			return op, nil
-		}
+	op := l.newOp(req, claims)
+	if err := l.do(ctx, op); err != nil {
+		c.failed(op, err)
+		return nil, err
 	}
+	return op, nil
 }
 
 // decideWithout answers a call for which asking Redis ended in err, and cleans up

@@ -128,7 +128,7 @@ func (l *Limiter) onReply(c *wire.Call) {
 		timer.Reset(l.timeout)
 	}
 	l.notice(c.Epoch)
-	l.waiters.wakeNamed(c.Woken)
+	l.waiters.tell(c.News)
 	if l.shares != nil {
 		l.shares.see(c.Ops)
 	}

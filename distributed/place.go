@@ -21,6 +21,9 @@ const leaveGrace = 10 * time.Millisecond
 // label returns w's labels. That of its own line speaks for all its claims, and
 // that of a wider line for the claims in it.
 func (l *Limiter) label(w *waiter) []string {
+	if w.heir.named {
+		return []string{w.id + " " + wire.HeirShape(w.claims) + " " + strconv.FormatInt(w.claims[0].Cost, 10)}
+	}
 	labels, end := make([]string, len(w.claims)), len(w.claims)
 	for i := end - 1; i >= 0; i-- {
 		if !w.claims.Opens(i) {
@@ -49,6 +52,15 @@ func (w *waiter) standing() []string {
 	labels := make([]string, len(w.labels))
 	labels[0], labels[w.wider] = w.labels[0], w.labels[w.wider]
 	return labels
+}
+
+// leaving returns the request that gives up w's places, and any slots that it was given.
+func (w *waiter) leaving() wire.Request {
+	req := wire.Request{Labels: w.standing(), Flag: true}
+	if w.heir.named {
+		req.Text = w.id
+	}
+	return req
 }
 
 // widerLine returns the claim in whose line w should stand, given its blocker. A
@@ -92,8 +104,10 @@ func (l *Limiter) heard(w *waiter, reply *wire.Reply) {
 		}
 	}
 	w.behind = reply.Ours
-	// If Redis had forgotten w, it has forgotten those behind it.
-	if w.relay = reply.Rejoined; w.relay {
+	w.heir.answered(reply.Rejoined)
+	// If Redis had forgotten w, it has forgotten those behind it. If w missed the
+	// news of its slots, so may they.
+	if w.relay = reply.Rejoined && w.heir.gift.Swap(nil) == nil; w.relay {
 		l.waiters.wakeNext(w)
 	}
 }
@@ -101,7 +115,6 @@ func (l *Limiter) heard(w *waiter, reply *wire.Reply) {
 // unheard numbers a waiter that Redis cannot, so that it keeps its turn later.
 func (l *Limiter) unheard(w *waiter) {
 	if w.due = 0; w.ticket == 0 {
-
 		l.waiters.number(w, l.serverNow())
 	}
 }
@@ -122,7 +135,7 @@ func (l *Limiter) leave(ctx context.Context, w *waiter, granted bool) {
 	if !w.listed {
 		return
 	}
-	req := wire.Request{Labels: w.standing(), Flag: true}
+	req := w.leaving()
 	if len(w.pending) > 0 { // Redis is slow or away, and the caller must not wait for it again
 		l.releaseLater(req, w.claims)
 		l.workers.Go(func() {

@@ -24,9 +24,18 @@ func (l *Limiter) newOp(req wire.Request, claims core.Claims) *lane.Op {
 
 func (l *Limiter) submit(op *lane.Op) { l.routes[op.Tag].Load().Submit(op) }
 
-// await waits for a submitted op, and sends it again while Redis is too busy to
-// run it, for up to the timeout.
+// await waits for a submitted op, and sends it again if it needs the general script.
 func (l *Limiter) await(ctx context.Context, op *lane.Op) error {
+	err := l.awaitRun(ctx, op)
+	if err == nil && op.Verdict == wire.Diverted {
+		op.General = true
+		return l.do(ctx, op)
+	}
+	return err
+}
+
+// awaitRun sends op again while Redis is too busy to run it, for up to the timeout.
+func (l *Limiter) awaitRun(ctx context.Context, op *lane.Op) error {
 	err := op.Wait(ctx)
 	if err == nil || !lane.Busy(err) {
 		return err

@@ -89,7 +89,7 @@ func (l *Limiter) release(ctx context.Context, req wire.Request, claims core.Cla
 }
 
 func (l *Limiter) releaseLater(req wire.Request, claims core.Claims) {
-	req.Verb = wire.Release
+	req.Verb, req.General = wire.Release, true // a late release is seldom an ordinary one
 	l.queueReleases(unreleased{req, slices.Clone(claims), l.clock.Now() + 2*l.lease.Microseconds()})
 	if l.laneOf(claims[0].Key).Outage() == nil {
 		signal(l.upkeep.kick)

@@ -36,6 +36,7 @@ type waiter struct {
 	queued  uint32    // likewise
 	behind  wire.Head // likewise
 	pending []*lane.Op
+	heir    heir
 }
 
 func (l *Limiter) wait(ctx context.Context, c call, claims core.Claims, n int64, args []limiter.Arg) (limiter.Permit, error) {
@@ -49,6 +50,7 @@ func (l *Limiter) wait(ctx context.Context, c call, claims core.Claims, n int64,
 		}
 		return p, err
 	}
+	w.heir.named = wire.HeirShape(w.claims) != ""
 	c.waiter, w.labels = w, l.label(w)
 	p, err := l.waitTurn(ctx, &c, n, args)
 	l.leave(ctx, w, err == nil && !p.Degraded())
@@ -121,16 +123,21 @@ func (l *Limiter) look(ctx context.Context, c *call, n int64, args []limiter.Arg
 			return limiter.Permit{}, err
 		}
 		l.stand(ctx, w, 0)
-		old, oldClaims := w.standing(), w.claims
-		c.policy, w.claims = resolved, claims
-		if w.labels = l.label(w); w.listed && w.labels[0] != old[0] {
+		old, oldClaims := w.leaving(), w.claims
+		c.policy, w.claims, w.heir.named = resolved, claims, false
+		if w.labels = l.label(w); w.listed && w.labels[0] != old.Labels[0] {
 			// The old label keeps the place until the new one has it.
-			defer l.release(ctx, wire.Request{Labels: old, Flag: true}, oldClaims)
+			defer l.release(ctx, old, oldClaims)
 		}
 	}
 	select { // this look answers any earlier wake-up
 	case <-w.wake:
 	default:
 	}
-	return l.decide(ctx, c, w.claims, l.clock.Now())
+	now := l.clock.Now()
+	if confirmed, ok := l.inherit(w, now); ok {
+		return l.admit(c, w.claims, w.id, confirmed, false)
+	}
+	w.heir.asking(now, l.epochs.losses.Load())
+	return l.decide(ctx, c, w.claims, now)
 }

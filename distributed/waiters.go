@@ -106,15 +106,20 @@ func (ws *waiters) wakeNext(w *waiter) {
 	}
 }
 
-// wakeNamed wakes the waiters whose ids are listed with spaces between.
-func (ws *waiters) wakeNamed(ids string) {
-	if ids == "" {
+// tell wakes the waiters that news names. Its items have spaces between, and each is
+// an id, or for an heir that was given its slots "id=used=epoch".
+func (ws *waiters) tell(news string) {
+	if news == "" {
 		return
 	}
 	ws.mu.RLock()
 	defer ws.mu.RUnlock()
-	for id := range strings.FieldsSeq(ids) {
+	for item := range strings.FieldsSeq(news) {
+		id, gift, given := strings.Cut(item, "=")
 		if w := ws.byID[id]; w != nil {
+			if given {
+				w.heir.gift.Store(new(gift))
+			}
 			signal(w.wake)
 		}
 	}
@@ -149,7 +154,7 @@ func (l *Limiter) listen() {
 				received, err := sub.Receive(l.life)
 				ws.subscribed.Store(err == nil)
 				if message, ok := received.(*redis.Message); ok && message.Payload != "" {
-					ws.wakeNamed(message.Payload)
+					ws.tell(message.Payload)
 				} else if err != nil {
 					sleep(l.life, resubscribePause, nil)
 				} else { // news of the fleet, or a new subscription that may have missed some

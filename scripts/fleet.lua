@@ -1,66 +1,13 @@
--- The replicas of one limiter, and whether this is still the store that they know.
---
--- The roster is a sorted set of replicas, scored by when they stop counting as
--- alive. The witness is the string "token policy": its token is made up by
--- whoever finds no data, so a new token shows that the data was lost. An epoch
--- is "server/token", where server changes with a restart or a failover. On Cluster,
--- the count of flushes stands in for the token.
+-- The roster: a sorted set of replicas, scored by when they stop counting as alive.
 
-local fleet = {}
-
-local TRUSTED, NEW_TOKEN = ARGV[5], ARGV[6]
-local ROSTER, WITNESS = KEYS[ARGV[7] + 0], KEYS[ARGV[7] + 1]
-local ON_CLUSTER = ARGV[8] == '1' -- where most scripts cannot reach the witness
-local WITNESS_LIFE = 600e6
-
-local token, epoch
-
-local function readToken()
-  if token then return token end
-  local value = redis.pcall('GET', WITNESS)
-  token = type(value) == 'string' and match(value, '^(%x+) ')
-  if not token then
-    -- With the roster still there, only the witness was evicted.
-    token = call('EXISTS', ROSTER) == 1 and match(TRUSTED, '/(%x+)') or NEW_TOKEN
-    call('PSETEX', WITNESS, ttl(WITNESS_LIFE), token .. ' ')
-  end
-  return token
-end
-
--- The value that follows name in a section of INFO, which a user may not be allowed.
-local function info(section, ...)
-  local text, values = redis.pcall('INFO', section), ''
-  for _, name in ipairs(type(text) == 'string' and {...} or {}) do
-    local _, at = string.find(text, name, 1, true)
-    values = values .. '-' .. (at and match(text, '^%x+', at + 1) or '')
-  end
-  return values
-end
-
-function fleet.epoch()
-  epoch = epoch or sub(info('server', 'run_id:'), 1, 13) .. '/' ..
-    (ON_CLUSTER and info('commandstats', 'flushall:calls=', 'flushdb:calls=') .. '.' or readToken())
-  return epoch
-end
-
--- Whether the caller has had time to put its leases back since any loss of data.
-function fleet.trusted()
-  return string.find(TRUSTED, fleet.epoch(), 1, true) or TRUSTED == ''
-end
-
-function fleet.reportEpoch()
-  return epoch or ''
-end
-
--- Returns the roster's key and what is wrong with it, if it cannot be used.
-function fleet.unusable()
+-- The text is a member and its policy, on two lines. Counts the member as alive for life,
+-- or no longer if that is 0. Returns OK, 1 if that is a change, and the roster as
+-- members and scores in turn. The flag asks for the epoch.
+function verbs.beat(_, text, life, withEpoch)
   local probe = redis.pcall('ZSCORE', ROSTER, '')
-  if type(probe) == 'table' and probe.err then return ROSTER, probe.err end
-end
-
--- Counts member as alive for life, or no longer if that is 0. Returns 1 if
--- that is a change, and the roster as members and scores in turn.
-function fleet.beat(member, life, policy)
+  if type(probe) == 'table' and probe.err then return {BROKEN, ROSTER, probe.err} end
+  if withEpoch then epoch.read() end
+  local member, policy = match(text, '^([^\n]*)\n(.*)$')
   readToken()
   local changed
   if life > 0 then
@@ -87,6 +34,6 @@ function fleet.beat(member, life, policy)
   else
     call('PSETEX', WITNESS, keep, token .. ' ' .. policy)
   end
-  return changed, live
+  return {OK, changed, live}
 end
 

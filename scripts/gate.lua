@@ -8,7 +8,6 @@
 local gates = {}
 
 local PAGE = 8
-local DEPTH = 64      -- waiters looked at in one line
 local sweepable = 256 -- dead waiters removed in one script
 
 local function readMore(g)
@@ -20,9 +19,9 @@ function gates.read(key, absent)
   while not g.complete and #g.entries == 0 do readMore(g) end
   vouch(g)
   local lag = setback(g)
-  if lag > 0 then
-    for name, time in pairs(g.marks) do g.marks[name] = time - lag end
-    g.dirty = true
+  for name, time in pairs(g.marks) do
+    g.marks[name] = time - lag
+    if lag > 0 or time <= now and name ~= 'seen' then g.dirty = not g.broken end
   end
   return g
 end
@@ -37,7 +36,7 @@ function gates.mark(g, name, time)
 end
 
 local function parseLabel(w)
-  local id, replica, shape, costs = match(w.member, '^(([^/]*/%d+/%w+)/%d+) (%w+) (.*)$')
+  local id, replica, shape, costs = match(w.member, LABEL)
   w.id = id
   w.replica = replica
   w.shape = shape
@@ -75,7 +74,7 @@ local function indexOf(g, label)
 end
 
 function gates.keepAlive(g)
-  if (g.marks[REPLICA] or 0) < now + LEASE * 0.7 then gates.mark(g, REPLICA, now + LEASE) end
+  if (g.marks[REPLICA] or 0) < now + LEASE * ALIVE_FOR then gates.mark(g, REPLICA, now + LEASE) end
 end
 
 local function lastTicket(g)
@@ -139,6 +138,7 @@ function gates.ahead(g, claims, first, ticket)
   local head, label = waiterAt(g, 1), claims[first].label
   if not head or head.member == label then return nil end
   if label == '' then return (ticket == 0 or head.score < ticket) and head or nil end
+  if ticket == 0 and not g.complete then return head end -- a long line is not worth reading to its end
   local me, sums = parseLabel({member = label}), {}
   if not roomFor(me, claims, first, sums) then return head end
   for i = 1, DEPTH do

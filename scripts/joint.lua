@@ -16,8 +16,10 @@ local values, clear = fetch(count)
 
 local states, room, spent, allFit = {}, {}, {}, true
 for i = 1, count do
-  local rule, gate, s = rules[keys[3 * i - 2]], KEYS[keys[3 * i - 1]], newState(KEYS[i])
+  local rule, gate = rules[keys[3 * i - 2]], KEYS[keys[3 * i - 1]]
   local algorithm = rule.algorithm
+  -- With the fields of a bucket from the start, the table need not grow.
+  local s = {key = KEYS[i], used = 0, part = 0, at = 0, num = 0, den = 0, rate = false, rule = false}
   room[i] = -1
   states[i] = false
   if clear or call('EXISTS', gate, values[i] and gate or s.key) == 0 then

@@ -1,16 +1,11 @@
 -- Runs a batch of operations in order, reading and writing each key once.
 --
--- ARGV   2 the replica, 3 the start of the replicas' channels, 4 the lease,
---        5 the epochs that it trusts, 6 a new token, 7 where in KEYS the roster
---        and the witness are, 8 whether on Cluster
 -- work   operations [verb, text, number, flag, claim...], where a claim is the six
 --        values key, rule, cost, mark, gate, label. Key and gate index KEYS.
 --        The gate is 0 for a claim in the same line as the one before.
--- Reply  now, the epoch if it was looked up, the caller's own waiters to wake,
+-- Reply  now, the epoch if it was looked up, news for the caller's own waiters,
 --        and a list per operation: {BROKEN, key, why}, or what its verb returns.
 -- A retry is safe except for take, settle and restore.
-
-local BROKEN, DENIED, OK, WITHHELD = -1, 0, 1, 2
 
 local rules = decodeRules()
 local states, lines = {}, {} -- by index in KEYS
@@ -18,7 +13,12 @@ local opened = {}            -- the gates read, in order
 
 local rates = false
 for _, rule in ipairs(rules) do rates = rates or rule.kind ~= SLOTS and rule.kind ~= UNLIMITED end
-local values, clear = (rates and fetch or function() return {}, false end)(#KEYS)
+local values, clear = {}, false
+if rates then
+  local found, alone = fetch(#KEYS)
+  values = found
+  clear = alone
+end
 
 local NO_USAGE = {used = 0}
 
@@ -103,7 +103,7 @@ local function judge(claims, ticket)
   end
   if queued > 0 or paused > 0 then
     verdict = DENIED
-  elseif verdict == OK and slots and not fleet.trusted() then
+  elseif verdict == OK and slots and not epoch.trusted() then
     verdict = WITHHELD
   end
   return {verdict, queued, paused, ticket, due, rejoined, ours}
@@ -121,18 +121,22 @@ local function report(claims, result)
   return result
 end
 
-local verbs = {}
-
--- Like take, but charges nothing, and a newcomer with a label always joins.
-function verbs.probe(claims, _, ticket)
-  local result = judge(claims, ticket)
-  if ticket == 0 and claims[1].label ~= '' then result[4] = gates.join(claims) end
-  return report(claims, result)
+-- Takes back any lease that quick_slots.lua gave to the waiter of claim c. An heir that
+-- looks may have missed the news, and stands in its old place again.
+local function reclaim(c)
+  local id = match(c.label, '^(%S+) H')
+  if id and leases.holds(c.state, id, c.cost) then
+    leases.remove(c.state, id, c.cost)
+    c.line.moved = true
+  end
 end
+
+local verbs = {}
 
 -- Charges all the claims or none. A caller stands in each line for which it has
 -- a label until it is admitted, or beyond that if it is to stay.
 function verbs.take(claims, lease, ticket, stay)
+  if ticket > 0 then reclaim(claims[1]) end
   local result = judge(claims, ticket)
   if result[1] ~= OK then
     if ticket == 0 and claims[1].label ~= '' then result[4] = gates.join(claims) end
@@ -153,18 +157,6 @@ function verbs.take(claims, lease, ticket, stay)
   return report(claims, result)
 end
 
--- Answers like take on copies, so that not even a change of rate is stored.
-function verbs.peek(claims)
-  for _, c in ipairs(claims) do
-    if c.state ~= NO_USAGE then
-      local copy = {}
-      for field, value in pairs(c.state) do copy[field] = value end
-      c.state = copy
-    end
-  end
-  return report(claims, judge(claims, 0))
-end
-
 -- Gives up a lease, if there is one, and the places of the labels if leaving.
 function verbs.release(claims, lease, _, leaving)
   for i, c in ipairs(claims) do
@@ -177,111 +169,3 @@ function verbs.release(claims, lease, _, leaving)
   return {OK}
 end
 
--- Extends a lease. One that is gone is put back if it fits, or if forced.
-function verbs.renew(claims, lease, _, force)
-  fleet.epoch()
-  for _, c in ipairs(claims) do
-    c.gone = isSlots(c) and not leases.holds(c.state, lease, c.cost)
-    if c.gone and not force and c.state.used + c.cost > c.rule.capacity then return {DENIED} end
-  end
-  for _, c in ipairs(claims) do
-    if isSlots(c) then leases.extend(c.state, lease, c.cost) end
-    if c.gone then c.state.used = c.state.used + c.cost end
-  end
-  return {OK}
-end
-
--- Corrects by cost the charges made at mark.
-function verbs.settle(claims)
-  for i, c in ipairs(claims) do
-    if isRate(c) then
-      local s = advance(c)
-      local more = min(c.cost, (MAX_DEBT + 1) * c.rule.capacity - s.used)
-      if c.cost < 0 then
-        s.algorithm.refund(s, -c.cost, c.mark)
-        stir(claims, i)
-      elseif more > 0 then
-        s.algorithm.overdraw(s, more)
-      end
-    end
-  end
-  return {OK}
-end
-
--- Adds what fits of usage that has mark left to run, or only raises usage to that.
-function verbs.restore(claims, _, _, atLeast)
-  for _, c in ipairs(claims) do
-    local s = advance(c)
-    local n = min(atLeast and c.cost - s.used or c.cost, c.rule.capacity - s.used)
-    if n > 0 then s.algorithm.restore(s, n, c.mark) end
-  end
-  return {OK}
-end
-
-function verbs.pause(claims, _, length)
-  if length > gates.paused(claims[1].line) then gates.mark(claims[1].line, 'pause', now + length) end
-  stir(claims, 1)
-  return {OK}
-end
-
-function verbs.reset(claims)
-  for _, c in ipairs(claims) do
-    if isRate(c) then
-      c.state.algorithm.read(c.state, false)
-      c.state.rule = nil
-      c.state.dirty = true
-    end
-  end
-  if claims[1].line.marks.pause then gates.mark(claims[1].line, 'pause', 0) end
-  stir(claims, 1)
-  return {OK}
-end
-
--- Returns what fleet.beat does. The flag asks for the epoch.
-function verbs.beat(_, text, life, withEpoch)
-  local key, why = fleet.unusable()
-  if key then return {BROKEN, key, why} end
-  if withEpoch then fleet.epoch() end
-  local member, policy = match(text, '^([^\n]*)\n(.*)$')
-  return {OK, fleet.beat(member, life, policy)}
-end
-
-function verbs.ping(_, _, _, withEpoch)
-  if withEpoch then fleet.epoch() end
-  return {OK}
-end
-
-local reply = {now, '', ''}
-for i, op in ipairs(request[2]) do
-  local claims, unusable = open(op)
-  if claims then
-    reply[i + 3] = verbs[op[1]](claims, op[2], op[3], op[4] == 1)
-  else
-    reply[i + 3] = {BROKEN, unusable.key, unusable.broken}
-  end
-end
-
-for _, s in pairs(states) do
-  if s.dirty and s.used > 0 then
-    s.algorithm.write(s, (s.algorithm.encode(s)))
-  elseif s.dirty and s.stored then
-    call('UNLINK', s.key)
-  end
-end
-
-local woken = {} -- by replica
-local function wake(w)
-  woken[w.replica] = (woken[w.replica] or '') .. ' ' .. w.id
-end
-for _, g in ipairs(opened) do
-  if g.moved then gates.wake(g, wake) end
-  if g.dirty or g.left or g.moved and g.markCount > 0 then gates.write(g) end
-end
-for replica, ids in pairs(woken) do
-  -- Only a hint to look, so a user without the right to publish loses nothing but time.
-  if replica ~= REPLICA then redis.pcall('PUBLISH', CHANNEL .. replica, ids) end
-end
-
-reply[2] = fleet.reportEpoch()
-reply[3] = woken[REPLICA] or ''
-return reply

@@ -29,8 +29,3 @@ local function decodeRules()
   return rules
 end
 
--- A state with room for the fields of a bucket, so that its table need not grow.
-local function newState(key)
-  return {key = key, used = 0, part = 0, at = 0, num = 0, den = 0, rate = false, rule = false}
-end
-

@@ -32,6 +32,16 @@ var (
 	leases string
 	//go:embed gate.lua
 	gate string
+	//go:embed epoch.lua
+	epoch string
+	//go:embed replica.lua
+	replica string
+	//go:embed quick_slots.lua
+	quickSlots string
+	//go:embed verbs.lua
+	verbs string
+	//go:embed run.lua
+	run string
 	//go:embed fleet.lua
 	fleet string
 	//go:embed ops.lua
@@ -47,7 +57,10 @@ func Fixed() string { return common + quickFixed }
 // Joint returns the script that decides calls under any rates, on keys without a queue.
 func Joint() string { return common + rules + bucket + fixed + sliding + joint }
 
+// Slots returns the script that takes and releases slots in ordinary calls under one semaphore each.
+func Slots() string { return common + replica + epoch + quickSlots }
+
 // Ops returns the script that does everything else.
 func Ops() string {
-	return common + rules + bucket + fixed + sliding + sets + leases + gate + fleet + ops
+	return common + rules + bucket + fixed + sliding + replica + epoch + sets + leases + gate + ops + verbs + fleet + run
 }

@@ -2,7 +2,6 @@
 -- with a negative score are marks: numbers about the set, negated so that they
 -- come first and are read along with its first entries.
 
-local REPLICA, CHANNEL, LEASE = ARGV[2], ARGV[3], ARGV[4] + 0
 local FOREIGN = 'WRONGTYPE it holds a value that is not a limiter\'s'
 
 -- Reads the members at ranks from and on, up to size of them, into set.marks

@@ -199,6 +199,15 @@ func TestNoOutageOptionHidesAMistakeInAccess(t *testing.T) {
 	}
 }
 
+func TestAMissingPasswordIsNotHiddenFromACallWithManyKeys(t *testing.T) {
+	t.Parallel()
+	s := redistest.NewServer(t, "requirepass secret")
+	r := open(t, connect(t, &redis.Options{Addr: s.Addr()}), "9/s; 99/min; 999/h; 9999/day; 5 concurrent", withFallback)
+	for range 20 {
+		require.ErrorContains(t, r.try(t, key, 1), "NOAUTH")
+	}
+}
+
 func TestAPasswordThatChangedInAnOutageIsNotHidden(t *testing.T) {
 	t.Parallel()
 	s := redistest.NewServer(t)

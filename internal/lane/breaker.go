@@ -96,6 +96,9 @@ func classify(err error) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("limiter: cannot trust Redis: %w", err)
 	}
+	if needsPassword(err) {
+		return fmt.Errorf("limiter: Redis wants a password (NOAUTH): %w", err)
+	}
 	if redis.IsAuthError(err) || redis.IsPermissionError(err) {
 		return fmt.Errorf("limiter: Redis refused the call: %w", err)
 	}
@@ -120,6 +123,10 @@ func classify(err error) error {
 		return &failure{err, away}
 	}
 	return fmt.Errorf("limiter: Redis refused the call: %w", err)
+}
+
+func needsPassword(err error) bool {
+	return redis.HasErrorPrefix(err, "Protocol error: unauthenticated")
 }
 
 func kindOf(err error) (failureKind, bool) {

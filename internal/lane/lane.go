@@ -43,6 +43,7 @@ type Lane struct {
 	*Config
 	outage  atomic.Pointer[error] // set while the breaker is open
 	mending atomic.Bool
+	locked  atomic.Bool   // the server has asked for a password that the client lacks
 	hire    chan struct{} // wakes an idle worker
 
 	mu       sync.Mutex

@@ -68,7 +68,13 @@ func (ln *Lane) sendLocked(b *batch) {
 // exchange runs calls and gives every operation a reply or an error. It returns
 // nil if any call was answered.
 func (ln *Lane) exchange(ctx context.Context, calls []*wire.Call) error {
-	ln.process(ctx, calls)
+	if err := ln.lockedOut(ctx); err != nil {
+		for _, c := range calls {
+			c.SetErr(err)
+		}
+	} else {
+		ln.process(ctx, calls)
+	}
 	var uncached []*wire.Call
 	for _, c := range calls {
 		if redis.HasErrorPrefix(c.Err(), "NOSCRIPT") && ctx.Err() == nil {
@@ -82,6 +88,9 @@ func (ln *Lane) exchange(ctx context.Context, calls []*wire.Call) error {
 	answered := false
 	for _, c := range calls {
 		if err := c.Finish(); err != nil {
+			if needsPassword(err) {
+				ln.locked.Store(true)
+			}
 			failed = classify(err)
 			for _, op := range c.Ops {
 				op.Err = failed
@@ -95,6 +104,20 @@ func (ln *Lane) exchange(ctx context.Context, calls []*wire.Call) error {
 		return nil
 	}
 	return failed
+}
+
+// lockedOut returns the refusal of a server that still wants a password. Such a server
+// hangs up on any command of over ten arguments, which would pass for an outage.
+func (ln *Lane) lockedOut(ctx context.Context) error {
+	if !ln.locked.Load() {
+		return nil
+	}
+	err := ln.Client.Ping(ctx).Err()
+	if redis.IsAuthError(err) {
+		return err
+	}
+	ln.locked.Store(false)
+	return nil
 }
 
 // process leaves each call with its reply or its error.

@@ -64,7 +64,7 @@ func TestLuaOnRedisAgreesWithTheModel(t *testing.T) {
 		t.Cleanup(func() { require.NoError(t, client.Close()) })
 		require.NoError(t, client.FlushAll(t.Context()).Err())
 		hook := clockHook{client: client, patched: map[any]string{}}
-		for _, source := range []string{scripts.Bucket(), scripts.Fixed(), scripts.Joint(), scripts.Ops()} {
+		for _, source := range []string{scripts.Bucket(), scripts.Fixed(), scripts.Joint(), scripts.Slots(), scripts.Ops()} {
 			sha, err := client.ScriptLoad(t.Context(), clockPrelude+source).Result()
 			require.NoError(t, err)
 			hook.patched[redis.NewScript(source).Hash()] = sha

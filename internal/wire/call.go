@@ -16,6 +16,7 @@ const (
 	bucketScript scriptID = iota
 	fixedScript
 	jointScript
+	slotsScript
 	opsScript
 )
 
@@ -26,7 +27,7 @@ func newScript(source string) script { return script{source, redis.NewScript(sou
 
 var lua = [...]script{
 	bucketScript: newScript(scripts.Bucket()), fixedScript: newScript(scripts.Fixed()),
-	jointScript: newScript(scripts.Joint()), opsScript: newScript(scripts.Ops()),
+	jointScript: newScript(scripts.Joint()), opsScript: newScript(scripts.Ops()), slotsScript: newScript(scripts.Slots()),
 }
 
 // Sender is what every script call of one replica has in common.
@@ -44,7 +45,7 @@ type Call struct {
 	*redis.Cmd
 	Ops   []*Op
 	Epoch string // after Finish: the store's epoch, if the script looked
-	Woken string // after Finish: the ids of the sender's own waiters to wake
+	News  string // after Finish: for the sender's own waiters
 
 	script  scriptID
 	groups  []group  // for a quick script
@@ -89,6 +90,8 @@ func (s *Sender) Calls(ctx context.Context, ops []*Op) []*Call {
 			c.Cmd = redis.NewCmd(ctx, e.quick(c)...)
 		case jointScript:
 			c.Cmd = redis.NewCmd(ctx, e.joint(c)...)
+		case slotsScript:
+			c.Cmd = redis.NewCmd(ctx, e.slots(c, s)...)
 		case opsScript:
 			c.Cmd = redis.NewCmd(ctx, e.ops(c, s)...)
 		}
@@ -109,7 +112,7 @@ func (c *Call) Finish() error {
 		c.finishQuick(&r)
 	case jointScript:
 		c.finishJoint(&r)
-	case opsScript:
+	case opsScript, slotsScript:
 		c.finishOps(&r)
 	}
 	return r.err

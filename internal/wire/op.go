@@ -91,6 +91,9 @@ func (o *Op) Ask(req Request, claims core.Claims) {
 
 // script returns the quickest script that can run o.
 func (o *Op) script() scriptID {
+	if !o.General && o.suitsSlots() {
+		return slotsScript
+	}
 	if o.Verb != Take || o.General || o.Labels != nil || o.Number != 0 {
 		return opsScript
 	}
@@ -115,10 +118,11 @@ const MaxWeight = 256
 // Weight is roughly the time that o takes in Redis, in plain decisions.
 func (o *Op) Weight() int {
 	weight := 0
-	if script := o.script(); script == opsScript || script == jointScript {
+	script := o.script()
+	if script == opsScript || script == jointScript {
 		weight++
 	}
-	if o.Labels != nil {
+	if o.Labels != nil && script == opsScript {
 		weight += 4
 	}
 	for i := range o.Claims {

@@ -14,24 +14,35 @@ import (
 
 // ops encodes c for ops.lua.
 func (e *encoder) ops(c *Call, s *Sender) []any {
-	// Releases go first: they make room for the rest, and a server that is out
-	// of memory runs a script that starts by removing something.
-	slices.SortStableFunc(c.Ops, func(a, b *Op) int { return int(bit(b.Verb == Release) - bit(a.Verb == Release)) })
+	releasesFirst(c.Ops)
 	roster := false
 	for _, op := range c.Ops {
 		roster = e.op(op) && !s.Cluster || roster || op.Verb == Beat
 	}
+	if !roster && len(e.ends) == 0 {
+		e.add(c.Ops[0].Tag, pingID, "") // to be routed by
+	}
+	e.request()
+	e.sender(s, roster)
+	return e.command(c.script)
+}
+
+// releasesFirst has releases make room for the rest. Besides, a server that is out of
+// memory runs a script that starts by removing something.
+func releasesFirst(ops []*Op) {
+	slices.SortStableFunc(ops, func(a, b *Op) int { return int(bit(b.Verb == Release) - bit(a.Verb == Release)) })
+}
+
+// sender adds the arguments of replica.lua, and the keys of the roster and the witness
+// if they are wanted.
+func (e *encoder) sender(s *Sender, roster bool) {
 	home := 0
 	if roster {
 		home = e.add(e.keys.Home(), rosterID, "")
 		e.add(e.keys.Home(), witnessID, "")
-	} else if len(e.ends) == 0 {
-		e.add(c.Ops[0].Tag, pingID, "") // to be routed by
 	}
-	e.request()
 	e.argv = append(e.argv, s.Replica, s.Keys.Channel(""), s.Lease,
 		s.Trusted(), strconv.FormatUint(rand.Uint64()>>16, 16), home, bit(s.Cluster))
-	return e.command(c.script)
 }
 
 // op appends one operation, and reports whether it may need the epoch.
@@ -70,7 +81,7 @@ func appendString(b []byte, s string) []byte {
 
 func (c *Call) finishOps(r *reader) {
 	now := r.int()
-	c.Epoch, c.Woken = r.string(), r.string()
+	c.Epoch, c.News = r.string(), r.string()
 	for _, op := range c.Ops {
 		result := reader{values: r.list()}
 		op.Now = now
