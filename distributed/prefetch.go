@@ -129,7 +129,7 @@ func (s *stocks) fetch(ctx context.Context, call *call, claims core.Claims, c *s
 		l.workers.Go(func() { s.refund(context.Background(), old) })
 	}
 	asked, changes := l.clock.Now(), l.floods.changes.Load()
-	paid := core.Claims{{Rule: r, Key: c.Key, Cost: size}}
+	paid := core.Claims{{Rule: r, Key: c.Key(), Cost: size}}
 	reply, err := l.take(ctx, call, wire.Request{Verb: wire.Take, Age: age(call.policy, asked)}, paid)
 
 	v.mu.Lock()
@@ -211,7 +211,7 @@ func (s *stocks) returnAll(ctx context.Context, keys ...string) {
 	s.mu.Unlock()
 	var refunds []core.Claims
 	for _, c := range cells {
-		if len(keys) == 0 || slices.Contains(keys, c.Key) {
+		if len(keys) == 0 || slices.Contains(keys, c.Key()) {
 			refunds = append(refunds, s.empty(c))
 		}
 	}

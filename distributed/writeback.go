@@ -45,7 +45,7 @@ func (s *shares) remind(ctx context.Context, ln *lane.Lane) error {
 	for c := range s.table.All() {
 		s.mu.Lock()
 		switch r, v := c.Rule(), &c.Value; {
-		case r == nil || l.laneOf(c.Key) != ln:
+		case r == nil || l.laneOf(c.Key()) != ln:
 		case r == core.KeyLine:
 			s.oweLocked(c, 1)
 		case r.IsRate():
@@ -146,7 +146,7 @@ func (s *shares) writeBack(ctx context.Context) (left bool) {
 		)
 		s.mu.Lock()
 		for _, c := range some {
-			if ctx.Err() == nil && l.laneOf(c.Key).TakesChores() {
+			if ctx.Err() == nil && l.laneOf(c.Key()).TakesChores() {
 				for ops = s.reportLocked(ops, c); len(cells) < len(ops); {
 					cells, c.Value.reporting = append(cells, c), true
 				}
@@ -177,7 +177,7 @@ func (s *shares) reportLocked(ops []*lane.Op, c *shareCell) []*lane.Op {
 	defer func() { v.owed = 0 }()
 	now := backend.TimeFor(r, l.clock.Now())
 	if r == core.KeyLine {
-		return append(ops, l.newOp(wire.Request{Verb: wire.Pause, Number: v.At - now}, core.Claims{{Rule: r, Key: c.Key}}))
+		return append(ops, l.newOp(wire.Request{Verb: wire.Pause, Number: v.At - now}, core.Claims{{Rule: r, Key: c.Key()}}))
 	}
 	under := cmp.Or(v.scaled, &r.Rule) // a Reset may have come since an earlier try
 	v.Advance(under, under, now, 0)
@@ -192,7 +192,7 @@ func (s *shares) restores(ops []*lane.Op, c *shareCell, state *algo.State, n, no
 		entries = []algo.Entry{{Expiry: state.At, Count: state.Used}}
 	}
 	for _, e := range slices.Backward(entries) {
-		claim := core.Claim{Rule: r, Key: c.Key, Cost: min(n-sum, e.Count), Mark: min(e.Expiry-now, r.Period)}
+		claim := core.Claim{Rule: r, Key: c.Key(), Cost: min(n-sum, e.Count), Mark: min(e.Expiry-now, r.Period)}
 		if claim.Cost <= 0 {
 			break
 		}

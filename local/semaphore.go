@@ -103,7 +103,7 @@ func (s *slot) Free(generation int64) {
 	weight, freed := s.freeLocked(generation)
 	mu.Unlock()
 	if l := s.limiter; freed && (l.observers != nil || !l.gates.Empty()) {
-		l.freed(core.Claims{{Rule: s.source.Rule, Key: s.cell.Key, Cost: weight}})
+		l.freed(core.Claims{{Rule: s.source.Rule, Key: s.cell.Key(), Cost: weight}})
 	}
 }
 

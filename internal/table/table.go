@@ -8,37 +8,16 @@ package table
 
 import (
 	"fmt"
-	"hash/maphash"
 	"iter"
 	"math"
 	"math/bits"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/limiter/limiter/internal/core"
 )
 
 const shardBits = 8
-
-// Cell is the entry of one rule and key. Its owner guards Value, and calls
-// SetRule and Drop under the same lock. A cell can be dropped between being
-// found and being locked, so the owner checks Rule once it holds the lock.
-type Cell[V any] struct {
-	Key   string
-	rule  atomic.Pointer[core.Rule]
-	Value V
-}
-
-// Rule returns the rule that last touched c, or nil if c was dropped.
-func (c *Cell[V]) Rule() *core.Rule { return c.rule.Load() }
-
-// SetRule replaces c's rule by one with the same ID.
-func (c *Cell[V]) SetRule(r *core.Rule) { c.rule.Store(r) }
-
-// Drop takes c out of use. Only a table's sweep function calls it.
-func (c *Cell[V]) Drop() { c.rule.Store(nil) }
 
 // Table is a set of cells. Call Init before anything else.
 type Table[V any] struct {
@@ -66,11 +45,10 @@ func (t *Table[V]) Init(s *Sweeper, weigh func(*core.Rule) int64, sweep func(c *
 // Empty reports whether t has no cells.
 func (t *Table[V]) Empty() bool { return t.cells.Load() == 0 }
 
-func hash(r *core.Rule, key string) uint64 { return maphash.String(core.Seed, key) ^ r.Hash }
-
 // Find returns the cell of r and key, or nil.
 func (t *Table[V]) Find(r *core.Rule, key string) *Cell[V] {
-	h := hash(r, key)
+	d := digestOf(key)
+	h := d.hash(r)
 	p := t.shards[h>>(64-shardBits)].slots.Load()
 	if p == nil {
 		return nil
@@ -80,7 +58,7 @@ func (t *Table[V]) Find(r *core.Rule, key string) *Cell[V] {
 		if c == nil {
 			return nil
 		}
-		if c.Key == key {
+		if c.keyDigest() == d && (len(key) <= maxShort || c.Key() == key) {
 			if has := c.rule.Load(); has == r || has != nil && has.ID == r.ID {
 				return c
 			}
@@ -106,7 +84,8 @@ func (t *Table[V]) Must(r *core.Rule, key string) *Cell[V] {
 }
 
 func (t *Table[V]) add(r *core.Rule, key string, budget int64) (*Cell[V], error) {
-	h := hash(r, key)
+	d := digestOf(key)
+	h := d.hash(r)
 	s := &t.shards[h>>(64-shardBits)]
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -120,33 +99,11 @@ func (t *Table[V]) add(r *core.Rule, key string, budget int64) (*Cell[V], error)
 	if s.taken++; slotsFor(s.taken) > len(s.all()) {
 		s.rebuild(1)
 	}
-	c := newCell[V](key)
+	c := newCell[V](d, key)
 	c.rule.Store(r)
 	t.cells.Add(1)
 	place(s.all(), h, c)
 	return c, nil
-}
-
-// newCell copies key, which may be a slice of a large request. A short one goes
-// right behind the cell, which saves an allocation and a cache miss.
-func newCell[V any](key string) *Cell[V] {
-	switch {
-	case key == "" || len(key) > 48:
-		return &Cell[V]{Key: strings.Clone(key)}
-	case len(key) > 16:
-		c := new(struct {
-			Cell[V]
-			room [48]byte
-		})
-		c.Key = unsafe.String(&c.room[0], copy(c.room[:], key))
-		return &c.Cell
-	}
-	c := new(struct {
-		Cell[V]
-		room [16]byte
-	})
-	c.Key = unsafe.String(&c.room[0], copy(c.room[:], key))
-	return &c.Cell
 }
 
 // slotsFor is how many slots hold n cells. Small shards can afford few collisions.
@@ -185,7 +142,7 @@ func (s *shard[V]) rebuild(more int) {
 	for i := range old {
 		if c := old[i].Load(); c != nil {
 			if r := c.Rule(); r != nil {
-				place(slots, hash(r, c.Key), c)
+				place(slots, c.keyDigest().hash(r), c)
 			}
 		}
 	}
@@ -220,7 +177,7 @@ func (t *Table[V]) sweepShard(index int, now int64) (seen int, freed int64) {
 		r := c.Rule()
 		if t.sweep(c, now); c.Rule() == nil {
 			t.cells.Add(-1)
-			freed += t.weigh(r) + int64(len(c.Key))
+			freed += t.weigh(r) + int64(len(c.Key()))
 		}
 	}
 	if freed > 0 {

@@ -70,7 +70,7 @@ func TestACellBelongsToAKeyAndARulesIdentity(t *testing.T) {
 func TestACellDoesNotKeepTheCallersString(t *testing.T) {
 	withTable(t, table.DefaultBudget, func(t *testing.T, r *rig) {
 		key := "a large request"[:7]
-		require.NotSame(t, unsafe.StringData(key), unsafe.StringData(r.add(t, key, true).Key))
+		require.NotSame(t, unsafe.StringData(key), unsafe.StringData(r.add(t, key, true).Key()))
 	})
 }
 
