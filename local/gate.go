@@ -8,6 +8,7 @@ import (
 // gate is the queue of a key or of a scope's value, and a key's pause. Calls
 // that find no gate in their way never take the limiter's lock.
 type gate struct {
+	_ [40]byte // keeps what changes off the cache line that every call reads to find it
 	line
 	pins   int   // waiters that may come to stand here
 	paused int64 // until when, or 0
@@ -33,7 +34,7 @@ func (l *Limiter) sweepGate(c *gateCell, now int64) {
 	if c.Value.pins == 0 && c.Value.paused <= now {
 		c.Drop()
 	}
-	l.mu.Unlock()
+	l.unlock()
 }
 
 // access is what the gates say of a call. The zero value lets it through.
@@ -70,13 +71,12 @@ func (l *Limiter) accessLocked(claims core.Claims, w *waiter) (a access) {
 
 func (a access) answer(claims core.Claims) { claims.Gate(a.paused, a.queued) }
 
-// A waiter is in up to three lines at once, with a pair of links for each.
+// A waiter is in up to two lines at once, with a pair of links for each.
 type lineKind uint8
 
 const (
 	ownKey lineKind = iota
 	widerRule
-	everyone
 )
 
 // line is a list of waiters in order of arrival. It is threaded through the

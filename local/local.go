@@ -19,7 +19,7 @@ import (
 // Limiter is an in-process [limiter.Managed]. Make one with [New].
 type Limiter struct {
 	policy atomic.Pointer[backend.Policy] // nil once closed
-	plain  atomic.Pointer[core.Rule]      // the policy's, if shortcuts can serve it
+	plain  atomic.Pointer[core.Rule]      // the policy's, if it has one
 	clock  backend.Clock
 	config
 
@@ -33,10 +33,10 @@ type Limiter struct {
 	sweeper    table.Sweeper
 	spare      sync.Pool // of *waiter
 
-	mu      sync.Mutex // guards every gate and waiter; taken before any cell's lock
-	all     line       // every waiter
-	tickets int64
-	pending []*table.Cell[gate] // lines whose head is due a look
+	mu       sync.Mutex // guards every gate and waiter; taken before any cell's lock
+	tickets  int64
+	pending  []*table.Cell[gate] // lines whose head is due a look
+	finished *waiter             // the last of those whom unlock will wake
 }
 
 var _ limiter.Managed = (*Limiter)(nil)
@@ -74,7 +74,7 @@ func New(p limiter.Policy, opts ...Option) (*Limiter, error) {
 	if err := backend.CheckBounds(c.maxWaiters, c.maxMemory); err != nil {
 		return nil, err
 	}
-	l := &Limiter{config: c, clock: backend.NewClock(), all: line{kind: everyone}}
+	l := &Limiter{config: c, clock: backend.NewClock()}
 	l.sweeper.Budget, l.sweeper.Now = c.maxMemory, l.clock.Now
 	l.install(&backend.Policy{Plan: plan})
 	l.rates.Init(&l.sweeper, backend.Weigh, sweepRate)
@@ -86,58 +86,99 @@ func New(p limiter.Policy, opts ...Option) (*Limiter, error) {
 func (l *Limiter) install(pol *backend.Policy) {
 	l.plain.Store(nil)
 	l.policy.Store(pol)
-	if pol != nil && l.observers == nil {
+	if pol != nil {
 		l.plain.Store(pol.Plain)
 	}
 }
 
 // TryAcquire implements [limiter.Limiter].
 func (l *Limiter) TryAcquire(ctx context.Context, key string, n int64, args ...limiter.Arg) (limiter.Permit, error) {
-	if r := l.plain.Load(); simple(r, n, args) && ctx.Err() == nil && (l.gates.Empty() || !l.gated(core.KeyLine, key)) {
-		if r.Kind == algo.Slots {
+	r := l.plain.Load()
+	if len(args) > 0 {
+		r = l.plainUsing(args)
+	}
+	switch {
+	case r == nil:
+		return l.general(ctx, key, n, args, false)
+	case r.Kind == algo.Slots:
+		if simple(r, n) && ctx.Err() == nil && l.observers == nil && (l.gates.Empty() || !l.gated(core.KeyLine, key)) {
 			if p, outcome := l.takeSlots(r, key, n); outcome == admitted {
 				return p, nil
 			}
-		} else if p, outcome := l.takeRate(r, key, n); outcome == admitted {
-			return p, nil
-		} else if outcome == denied {
-			return p, limiter.ErrLimited
 		}
+		return l.general(ctx, key, n, args, false)
 	}
-	return l.general(ctx, key, n, args, false)
+
+	// The rest is a shortcut through decide for one rate. The processor finishes all earlier
+	// work before it reads the clock, and overlaps what follows, so the clock comes first.
+	now := l.clock.Now()
+	c := l.onlyRate.Load()
+	if key != "" || c == nil || c.Rule() != r {
+		c = l.rates.FindCached(&l.onlyRate, r, key)
+	}
+	if c == nil || !simple(r, n) || ctx.Err() != nil || !l.gates.Empty() && l.gated(core.KeyLine, key) {
+		return l.general(ctx, key, n, args, false)
+	}
+	if r.Aligned {
+		now = backend.TimeFor(r, now)
+	}
+	if c.Value.mu.Lock(); c.Rule() != r {
+		c.Value.mu.Unlock()
+		return l.general(ctx, key, n, args, false)
+	}
+	remaining, wait, reset := c.Value.Take(&r.Rule, n, now)
+	c.Value.mu.Unlock()
+	switch {
+	case wait > 0:
+		return l.decided(limiter.Permit(r.Refused(remaining, wait, reset)), limiter.ErrLimited)
+	case l.observers != nil:
+		return l.decided(limiter.Permit(r.Admitted(remaining, reset)), nil)
+	}
+	return limiter.Permit(r.Admitted(remaining, reset)), nil
 }
 
 // Acquire implements [limiter.Limiter].
 func (l *Limiter) Acquire(ctx context.Context, key string, n int64, args ...limiter.Arg) (limiter.Permit, error) {
-	if r := l.plain.Load(); simple(r, n, args) && ctx.Err() == nil && (l.gates.Empty() || !l.gated(core.KeyLine, key)) {
-		if r.Kind == algo.Slots {
-			if p, outcome := l.takeSlots(r, key, n); outcome == admitted {
-				return p, nil
-			}
-		} else if p, outcome := l.takeRate(r, key, n); outcome == admitted {
+	r := l.plain.Load()
+	if len(args) > 0 {
+		r = l.plainUsing(args)
+	}
+	if r == nil || l.observers != nil || !simple(r, n) || ctx.Err() != nil {
+		return l.general(ctx, key, n, args, true)
+	}
+	switch {
+	case !l.gates.Empty() && l.gated(core.KeyLine, key):
+		if pol := l.policy.Load(); pol != nil && pol.Plain == r && len(args) == 0 {
+			return l.wait(ctx, *pol, core.Claims{{Rule: r, Key: key, Cost: n}}, n, nil)
+		}
+	case r.Kind == algo.Slots:
+		if p, outcome := l.takeSlots(r, key, n); outcome == admitted {
+			return p, nil
+		}
+	default:
+		if p, err := l.TryAcquire(ctx, key, n, args...); err == nil {
 			return p, nil
 		}
 	}
 	return l.general(ctx, key, n, args, true)
 }
 
-// simple reports whether a call claims nothing but a valid n of the plain rule r.
-// Its key needs no check where it has a cell.
-func simple(r *core.Rule, n int64, args []limiter.Arg) bool {
-	return r != nil && len(args) == 0 && uint64(n-1) < uint64(r.Capacity)
+// plainUsing returns the plain rule of a call whose only argument is a policy, or nil.
+func (l *Limiter) plainUsing(args []limiter.Arg) *core.Rule {
+	if len(args) > 1 || l.policy.Load() == nil {
+		return nil
+	}
+	return (*core.Arg)(&args[0]).Plain()
 }
 
-// outcome is the result of a shortcut.
-type outcome uint8
-
-const (
-	undecided outcome = iota // the key has no cell that the rule touched last
-	admitted
-	denied
-)
+// simple reports whether n is valid under r. A key needs no check where it has a cell.
+func simple(r *core.Rule, n int64) bool { return uint64(n-1) < uint64(r.Capacity) }
 
 func (l *Limiter) general(ctx context.Context, key string, n int64, args []limiter.Arg, wait bool) (limiter.Permit, error) {
-	p, err := l.acquire(ctx, key, n, args, wait)
+	return l.decided(l.acquire(ctx, key, n, args, wait))
+}
+
+func (l *Limiter) decided(p limiter.Permit, err error) (limiter.Permit, error) {
 	l.observers.Decided(p, err)
 	return p, err
 }
@@ -151,18 +192,13 @@ func (l *Limiter) acquire(ctx context.Context, key string, n int64, args []limit
 	var p limiter.Permit
 	switch {
 	case !l.anyGated(claims):
-		if r := pol.Plain; r != nil && r.IsRate() {
-			if p, outcome := l.takeRate(r, key, n); outcome == admitted {
-				return p, nil
-			}
-		}
 		p, err = l.decide(pol, claims, access{})
 	case wait:
 		err = limiter.ErrLimited
 	default:
 		l.mu.Lock()
 		p, err = l.decide(pol, claims, l.accessLocked(claims, nil))
-		l.mu.Unlock()
+		l.unlock()
 	}
 	switch {
 	case err == nil:

@@ -1,7 +1,9 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/limiter/limiter"
@@ -17,7 +19,7 @@ func (l *Limiter) Peek(ctx context.Context, key string, args ...limiter.Arg) ([]
 		return nil, err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	cells := l.lockFound(claims)
 	at := l.clock.Read(claims)
 	for i, u := range cells {
@@ -65,7 +67,7 @@ func (l *Limiter) Reset(ctx context.Context, key string, args ...limiter.Arg) er
 		return err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	cells := l.lockFound(claims)
 	for _, u := range cells {
 		if u.rate != nil {
@@ -88,7 +90,7 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 		return err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	c, err := l.gates.Get(core.KeyLine, key)
 	if err != nil {
 		return err
@@ -107,7 +109,7 @@ func (l *Limiter) SetPolicy(p limiter.Policy) error {
 		return err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	defer l.unlock()
 	old := l.policy.Load()
 	if old == nil {
 		return limiter.ErrClosed
@@ -122,7 +124,7 @@ func (l *Limiter) SetPolicy(p limiter.Policy) error {
 func (l *Limiter) Close() error {
 	l.mu.Lock()
 	l.replaceLocked(nil)
-	l.mu.Unlock()
+	l.unlock()
 	l.sweeper.Stop()
 	return nil
 }
@@ -130,14 +132,20 @@ func (l *Limiter) Close() error {
 // replaceLocked installs pol, and has every key's first waiter look, oldest first.
 func (l *Limiter) replaceLocked(pol *backend.Policy) {
 	l.install(pol)
-	for w, next := l.all.head, (*waiter)(nil); w != nil; w = next {
-		next = w.links[everyone].next
+	var all []*waiter
+	for c := range l.gates.All() {
+		for w := c.Value.head; w != nil && c.Value.kind == ownKey; w = w.links[ownKey].next {
+			all = append(all, w)
+		}
+	}
+	slices.SortFunc(all, func(a, b *waiter) int { return cmp.Compare(a.ticket, b.ticket) })
+	for _, w := range all {
 		l.placeLocked(w)
 	}
 	l.pending = l.pending[:0]
-	for w := l.all.tail; w != nil; w = w.links[everyone].prev {
-		if own := w.gates[0]; own.Value.head == w {
-			l.pending = append(l.pending, own)
+	for _, w := range slices.Backward(all) {
+		if !w.done && w.gates[0].Value.head == w {
+			l.pending = append(l.pending, w.gates[0])
 		}
 	}
 	l.serveLocked()

@@ -3,7 +3,6 @@ package local
 import (
 	"sync"
 
-	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/algo"
 	"github.com/limiter/limiter/internal/backend"
 	"github.com/limiter/limiter/internal/core"
@@ -47,29 +46,4 @@ func sweepRate(c *rateCell, now int64) {
 		c.Drop()
 	}
 	c.Value.mu.Unlock()
-}
-
-// takeRate is a shortcut through decide, for one rate.
-func (l *Limiter) takeRate(r *core.Rule, key string, n int64) (limiter.Permit, outcome) {
-	c := l.onlyRate.Load()
-	if key != "" || c == nil || c.Rule() != r {
-		if c = l.rates.FindCached(&l.onlyRate, r, key); c == nil {
-			return limiter.Permit{}, undecided
-		}
-	}
-	now := l.clock.Now()
-	if r.Aligned {
-		now = backend.TimeFor(r, now)
-	}
-	c.Value.mu.Lock()
-	if c.Rule() != r {
-		c.Value.mu.Unlock()
-		return limiter.Permit{}, undecided
-	}
-	remaining, wait, reset := c.Value.Take(&r.Rule, n, now)
-	c.Value.mu.Unlock()
-	if wait > 0 {
-		return limiter.Permit(r.Refused(remaining, wait, reset)), denied
-	}
-	return limiter.Permit(r.Admitted(remaining, reset)), admitted
 }

@@ -70,6 +70,15 @@ func (l *Limiter) holdLocked(c *semaphoreCell, r *core.Rule, n int64) held {
 	return held{s, s.generation}
 }
 
+// outcome is the result of takeSlots.
+type outcome uint8
+
+const (
+	undecided outcome = iota // the key has no cell that the rule touched last
+	admitted
+	denied
+)
+
 // takeSlots is a shortcut through decide, for one concurrency rule. A denial has no permit.
 func (l *Limiter) takeSlots(r *core.Rule, key string, n int64) (limiter.Permit, outcome) {
 	c := l.onlySemaphore.Load()

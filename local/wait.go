@@ -25,9 +25,10 @@ type waiter struct {
 	ticket int64
 	gates  []*table.Cell[gate] // of each claim
 	wider  *table.Cell[gate]
-	links  [everyone + 1]links
+	links  [widerRule + 1]links
 	timer  *time.Timer
 	done   bool
+	next   *waiter // in the ring of finished ones
 	permit limiter.Permit
 	err    error
 }
@@ -38,14 +39,15 @@ func (l *Limiter) wait(ctx context.Context, pol backend.Policy, claims core.Clai
 	if !ok {
 		w = &waiter{ready: make(chan struct{}, 1)}
 	}
-	l.mu.Lock()
-	w.ctx, w.policy, w.n, w.done = ctx, pol, n, false
+	w.ctx, w.policy, w.n = ctx, pol, n
 	w.claims, w.args = append(w.claims[:0], claims...), append(w.args[:0], args...)
+	l.mu.Lock()
+	w.done = false // until here, a timer from its last use leaves it alone
 	l.enterLocked(w)
 	queued := !w.done
-	l.mu.Unlock()
+	l.unlock()
 
-	if queued {
+	if queued && l.observers != nil {
 		defer l.observers.Queued()()
 	}
 	if ctx.Done() == nil {
@@ -59,7 +61,7 @@ func (l *Limiter) wait(ctx context.Context, pol backend.Policy, claims core.Clai
 				l.lookLocked(w)
 				l.serveLocked()
 			}
-			l.mu.Unlock()
+			l.unlock()
 			<-w.ready
 		}
 	}
@@ -74,7 +76,6 @@ func (l *Limiter) wait(ctx context.Context, pol backend.Policy, claims core.Clai
 func (l *Limiter) enterLocked(w *waiter) {
 	l.tickets++
 	w.ticket = l.tickets
-	l.all.insert(w)
 	if !l.placeLocked(w) {
 		return
 	}
@@ -128,7 +129,10 @@ func (l *Limiter) lookLocked(w *waiter) {
 	if r := w.policy.Plain; r != nil && r.Kind == algo.Slots && gates == (access{}) {
 		switch p, outcome := l.takeSlots(r, w.claims[0].Key, w.n); {
 		case outcome == admitted:
-			l.finishLocked(w, p, nil)
+			next := w.links[ownKey].next
+			if l.finishLocked(w, p, nil); next != nil && next.policy.Plain == r && core.Permit(p).Remaining() == 0 {
+				l.pending = l.pending[:len(l.pending)-1] // no use for it to look
+			}
 			return
 		case outcome == denied && w.gates[0].Value.length <= l.maxWaiters: // a release will wake it
 			return
@@ -183,7 +187,7 @@ func (l *Limiter) alarmLocked(w *waiter, d time.Duration) {
 	}
 	w.timer = time.AfterFunc(d, func() {
 		l.mu.Lock()
-		defer l.mu.Unlock()
+		defer l.unlock()
 		if !w.done {
 			l.lookLocked(w)
 			l.serveLocked()
@@ -201,12 +205,33 @@ func (l *Limiter) finishLocked(w *waiter, p limiter.Permit, err error) {
 		}
 	}
 	l.unpinLocked(w, 0)
-	l.all.remove(w)
 	if w.timer != nil {
 		w.timer.Stop()
 	}
 	w.ctx, w.done, w.permit, w.err = nil, true, p, err
-	w.ready <- struct{}{}
+	if last := l.finished; last == nil {
+		w.next = w
+	} else {
+		w.next, last.next = last.next, w
+	}
+	l.finished = w
+}
+
+// unlock gives up the limiter's lock and only then wakes the waiters that were
+// finished under it, in order, since that can take a system call.
+func (l *Limiter) unlock() {
+	last := l.finished
+	l.finished = nil
+	l.mu.Unlock()
+	if last == nil {
+		return
+	}
+	for w := last.next; w != last; {
+		next := w.next
+		w.ready <- struct{}{}
+		w = next
+	}
+	last.ready <- struct{}{}
 }
 
 // serveLocked looks at the head of each line that has changed, until none has.
@@ -224,8 +249,10 @@ func (l *Limiter) serveLocked() {
 func (l *Limiter) wake(r *core.Rule, key string) {
 	if c := l.gates.Find(r, key); c != nil {
 		l.mu.Lock()
-		l.pending = append(l.pending, c)
-		l.serveLocked()
-		l.mu.Unlock()
+		if w := c.Value.head; w != nil {
+			l.lookLocked(w)
+			l.serveLocked()
+		}
+		l.unlock()
 	}
 }

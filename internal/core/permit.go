@@ -47,6 +47,9 @@ func (s *Source) Permit(remaining, generation int64) Permit {
 // Source returns what stands behind p, or nil for the zero Permit.
 func (p Permit) Source() *Source { return p.source }
 
+// Remaining returns the room that p reports.
+func (p Permit) Remaining() int64 { return p.remaining }
+
 // Release frees what p holds.
 func (p Permit) Release() {
 	if p.source != nil && p.source.Slot != nil {

@@ -45,6 +45,14 @@ func Cost(unit string, n int64) Arg { return Arg{kind: costArg, name: unit, cost
 // Using returns the argument that replaces the policy.
 func Using(p Policy) Arg { return Arg{kind: usingArg, policy: p} }
 
+// Plain returns the plain rule of the policy that a brings, or nil.
+func (a *Arg) Plain() *Rule {
+	if a.policy.plan == nil {
+		return nil
+	}
+	return a.policy.plan.Plain
+}
+
 // Purpose is what a call is resolved for.
 type Purpose uint8
 
