@@ -91,8 +91,8 @@ func (p Permit) Statuses() []Status {
 
 // Degraded reports whether the call was decided without Redis, in an outage.
 func (p Permit) Degraded() bool {
-	_, g := p.parts()
-	return g != nil && g.Degraded()
+	r, g := p.parts()
+	return r != nil && core.Permit(p).Source().Degraded || g != nil && g.Degraded()
 }
 
 // Release frees the permit's slots, once, however often and on whichever copy

@@ -24,8 +24,8 @@ type grant struct {
 // admit returns the permit for answered claims. If they hold slots, id names the
 // lease, and Redis was asked for it at the time given.
 func (l *Limiter) admit(c *call, claims core.Claims, id string, asked int64, degraded bool) (limiter.Permit, error) {
-	if len(claims) == 1 && id == "" && !degraded && claims[0].Rule.Spec.Unit == "" {
-		return limiter.Permit(claims[0].Permit()), nil
+	if len(claims) == 1 && id == "" && claims[0].Rule.Spec.Unit == "" {
+		return limiter.Permit(claims[0].Permit(degraded)), nil
 	}
 	g := &grant{limiter: l}
 	g.Claims, g.Outage, g.Using = append(g.Claims, claims...), degraded, c.policy.Using

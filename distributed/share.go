@@ -19,10 +19,16 @@ type shares struct {
 	table     table.Table[share]
 	reporting sync.Mutex // so that a write-back returns only when any before it has
 
-	mu         sync.Mutex // guards every share
-	size, rank int64      // of the fleet, and this replica's place in it
-	paused     bool       // some key has been
+	mu         sync.Mutex              // guards every share
+	size, rank int64                   // of the fleet, and this replica's place in it
+	parts      [core.MaxRules]rulePart // the latest rule at each place in a policy
+	paused     bool                    // some key has been
 	owing      map[*shareCell]struct{}
+}
+
+type rulePart struct {
+	whole *core.Rule
+	part  *algo.Rule
 }
 
 // share is one key's usage under one rule, on this replica's clock. For a rate
@@ -34,6 +40,7 @@ type share struct {
 	scaled    *algo.Rule  // the part of the rule that State is under, if it is scaled
 	seen      *algo.State // what State was before that
 	owed      int64       // how much of State Redis has yet to hear of
+	listed    bool        // in owing
 	reporting bool        // some of that is on its way, and may come back
 }
 
@@ -49,15 +56,22 @@ func newShares(l *Limiter) *shares {
 func (s *shares) resize(size, rank int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.size, s.rank = size, rank
+	if size != s.size || rank != s.rank {
+		s.size, s.rank, s.parts = size, rank, [len(s.parts)]rulePart{}
+	}
 }
 
 // partLocked returns this replica's part of n. The fleet's parts add up to n.
 func (s *shares) partLocked(n int64) int64 { return (n + s.size - 1 - s.rank) / s.size }
 
 // ruleLocked returns this replica's part of r.
-func (s *shares) ruleLocked(r *core.Rule) algo.Rule {
-	part := r.Rule
+func (s *shares) ruleLocked(r *core.Rule) *algo.Rule {
+	known := &s.parts[max(r.Index, 0)]
+	if known.whole == r {
+		return known.part
+	}
+	part := new(r.Rule)
+	*known = rulePart{r, part}
 	if r.Kind != algo.Unlimited {
 		part.Capacity = s.partLocked(r.Capacity)
 	}
@@ -122,9 +136,7 @@ func (s *shares) rememberLocked(r *core.Rule, key string, state algo.State, add 
 func (s *shares) advanceLocked(c *shareCell, r *core.Rule, now int64) *algo.Rule {
 	v, part := &c.Value, s.ruleLocked(r)
 	was := v.scaled
-	if was == nil || *was != part {
-		v.scaled = new(part)
-	}
+	v.scaled = part
 	switch {
 	case !r.IsRate():
 	case was == nil:
@@ -140,8 +152,10 @@ func (s *shares) advanceLocked(c *shareCell, r *core.Rule, now int64) *algo.Rule
 		v.Advance(was, v.scaled, now, 0)
 		v.owed = min(v.owed, v.Used) // the oldest usage passes first, and Redis has that
 	}
-	c.SetRule(r)
-	return v.scaled
+	if c.Rule() != r {
+		c.SetRule(r)
+	}
+	return part
 }
 
 // openLocked returns the advanced cell of each claim, or cause if one has no room ever.
@@ -174,10 +188,7 @@ func (s *shares) decide(call *call, claims core.Claims, queued bool, cause error
 	if err != nil {
 		return err
 	}
-	var paused int64
-	if c := s.table.Find(core.KeyLine, claims[0].Key); c != nil {
-		paused = max(c.Value.At-s.limiter.clock.Now(), 0)
-	}
+	paused := s.pausedLocked(claims[0].Key)
 	fits := !queued && paused == 0
 	for i, c := range cells {
 		fits = fits && c.Value.Fits(c.Value.scaled, claims[i].Cost)
@@ -199,6 +210,17 @@ func (s *shares) decide(call *call, claims core.Claims, queued bool, cause error
 		claims.Gate(paused, 1)
 	}
 	return limiter.ErrLimited
+}
+
+// pausedLocked returns for how much longer key is paused.
+func (s *shares) pausedLocked(key string) int64 {
+	if !s.paused {
+		return 0
+	}
+	if c := s.table.Find(core.KeyLine, key); c != nil {
+		return max(c.Value.At-s.limiter.clock.Now(), 0)
+	}
+	return 0
 }
 
 // hold counts the slots among claims as taken here (sign 1) or given up (sign -1).

@@ -17,8 +17,8 @@ import (
 
 // oweLocked notes n more, or less, for Redis to hear of.
 func (s *shares) oweLocked(c *shareCell, n int64) {
-	if c.Value.owed == 0 && n > 0 {
-		s.owing[c] = struct{}{}
+	if n > 0 && !c.Value.listed {
+		s.owing[c], c.Value.listed = struct{}{}, true
 		s.limiter.startUpkeep()
 	}
 	c.Value.owed = max(c.Value.owed+n, 0)
@@ -169,8 +169,9 @@ func (s *shares) writeBack(ctx context.Context) (left bool) {
 
 // reportLocked appends the operations that tell Redis what c owes, and clears that.
 func (s *shares) reportLocked(ops []*lane.Op, c *shareCell) []*lane.Op {
-	delete(s.owing, c)
 	l, r, v := s.limiter, c.Rule(), &c.Value
+	delete(s.owing, c)
+	v.listed = false
 	if r == nil || v.owed == 0 {
 		return ops
 	}

@@ -101,7 +101,7 @@ func (l *Limiter) decide(pol backend.Policy, claims core.Claims, gates access) (
 	case bare && claims[0].Rule.Kind == algo.Slots:
 		return alone, nil
 	case bare:
-		return limiter.Permit(claims[0].Permit()), nil
+		return limiter.Permit(claims[0].Permit(false)), nil
 	}
 	g := &grant{limiter: l, slots: slots}
 	g.Claims, g.Using = append(g.Claims, claims...), pol.Using

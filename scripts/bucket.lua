@@ -20,35 +20,42 @@ local function mulAddDiv(a, b, c, d)
 end
 
 local function refill(s, to)
-  if to > s.at then
-    local tokens, part = 0, (to - s.at) * s.num + s.part
-    if part >= s.den then
-      local whole, rest = mulAddDiv(to - s.at, s.num, s.part, s.den)
-      tokens = whole
-      part = rest
-    end
-    s.part = tokens < s.used and part or 0
-    s.used = tokens < s.used and s.used - tokens or 0
-    s.at = to
+  local elapsed = to - s.at
+  if elapsed <= 0 then return end
+  local regained = elapsed * s.num + s.part
+  local part = regained % s.den
+  local used = s.used - (regained - part) / s.den
+  if regained >= 2^52 then
+    local tokens, rest = mulAddDiv(elapsed, s.num, s.part, s.den)
+    used = s.used - tokens
+    part = rest
   end
+  s.part = used > 0 and part or 0
+  s.used = used > 0 and used or 0
+  s.at = to
 end
+
+local parsedRates = {}
 
 function bucket.read(s, value)
   s.used = 0
   if not value then return true end
-  local used, part, at, rate = match(value, '^(%x+) (%x+) (%x+) (.*)')
+  local used, part, at, rate = match(value, '^([^ ]+) ([^ ]+) (.............) (.*)')
   if not used then return false end
+  local known = parsedRates[rate]
+  if not known then
+    local num, den = match(rate, '^(%x+) (%x+)$')
+    if not num then return false end
+    known = {tonumber(num, 16), tonumber(den, 16)}
+    parsedRates[rate] = known
+  end
   s.used = tonumber(used, 16)
   s.part = tonumber(part, 16)
   s.at = tonumber(at, 16)
-  if rate ~= s.rate then
-    local num, den = match(rate, '^(%x+) (%x+)$')
-    if not num then return false end
-    s.num = tonumber(num, 16)
-    s.den = tonumber(den, 16)
-    s.rate = rate
-  end
-  return s.at ~= nil
+  s.num = known[1]
+  s.den = known[2]
+  s.rate = rate
+  return s.used and s.part and s.at
 end
 
 local function changeRate(s, rule)
@@ -90,8 +97,9 @@ end
 
 function bucket.encode(s)
   local rule = s.rule
-  rule.stamp = rule.stamp or format(' %013x %s', now, s.rate)
-  return format('%x %x', s.used, s.part) .. (s.at == now and rule.stamp or format(' %013x %s', s.at, s.rate))
+  if s.at ~= now then return format('%x %x %013x %s', s.used, s.part, s.at, s.rate) end
+  rule.layout = rule.layout or format('%%x %%x %013x %s', now, s.rate)
+  return format(rule.layout, s.used, s.part)
 end
 
 function bucket.write(s, value)

@@ -23,7 +23,7 @@ local function decodeRules()
   for i, r in ipairs(request[1]) do
     rules[i] = {
       kind = r[1], algorithm = algorithms[r[1]], capacity = r[2], period = r[3], num = r[4], den = r[5],
-      aligned = r[6] == 1, since = r[7] < 0 and 0 or now - r[7], rate = false, stamp = false,
+      aligned = r[6] == 1, since = r[7] < 0 and 0 or now - r[7], rate = false, layout = false,
     }
   end
   return rules

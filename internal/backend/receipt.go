@@ -25,8 +25,8 @@ type Receipt struct {
 
 // Denial returns the permit of a denied call. It keeps no reference to claims.
 func Denial(claims core.Claims, degraded bool) limiter.Permit {
-	if len(claims) == 1 && !degraded {
-		return limiter.Permit(claims[0].Permit())
+	if len(claims) == 1 {
+		return limiter.Permit(claims[0].Permit(degraded))
 	}
 	r := &Receipt{Claims: append(core.Claims(nil), claims...), Outage: degraded}
 	return r.Permit(r)

@@ -12,9 +12,10 @@ type Permit struct {
 // Source is what stands behind a Permit: a Rule, with a Slot if one is held,
 // or else a Grant. It never changes once a Permit points to it.
 type Source struct {
-	Rule  *Rule
-	Slot  Slot
-	Grant interface{ Release() } // a limiter.Grant
+	Rule     *Rule
+	Degraded bool // with a Rule: it decided without Redis
+	Slot     Slot
+	Grant    interface{ Release() } // a limiter.Grant
 }
 
 // Slot is a reusable handle on held capacity. Only the current generation
@@ -32,11 +33,15 @@ func (r *Rule) Refused(remaining, retry, reset int64) Permit {
 }
 
 // Permit returns the permit of a call whose only claim is c, and holds nothing.
-func (c *Claim) Permit() Permit {
+func (c *Claim) Permit(degraded bool) Permit {
+	p := c.Rule.Admitted(c.Remaining, c.Reset)
 	if c.Denied() {
-		return c.Rule.Refused(c.Remaining, c.Retry(), c.Reset)
+		p.retry = c.Retry() + 1
 	}
-	return c.Rule.Admitted(c.Remaining, c.Reset)
+	if degraded {
+		p.source = &c.Rule.degraded
+	}
+	return p
 }
 
 // Permit returns a permit that s stands behind.

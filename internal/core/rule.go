@@ -43,7 +43,7 @@ type Rule struct {
 	Index int    // its place in the policy, or -1 for a line
 	Line  *Rule  // stands for the queue of the rule's scope
 
-	source Source
+	source, degraded Source
 }
 
 // KeyLine stands for the queue and the pause of a call's own key.
@@ -113,7 +113,7 @@ func NewRule(s Spec, index int) *Rule {
 	}
 	r.ID += scope
 	r.Hash = maphash.String(Seed, r.ID)
-	r.source.Rule = r
+	r.source, r.degraded = Source{Rule: r}, Source{Rule: r, Degraded: true}
 	return r
 }
 

@@ -112,8 +112,9 @@ func (o *Op) script() scriptID {
 	return jointScript
 }
 
-// MaxWeight is the weight that keeps a script to about a millisecond or two.
-const MaxWeight = 256
+// MaxWeight is the weight that keeps a script to about a millisecond, which leaves a
+// busy server room to take twice as long.
+const MaxWeight = 192
 
 // Weight is roughly the time that o takes in Redis, in plain decisions.
 func (o *Op) Weight() int {
@@ -126,6 +127,9 @@ func (o *Op) Weight() int {
 		weight += 4
 	}
 	for i := range o.Claims {
+		if o.Claims[i].Rule.Spec.Global && script == jointScript { // one key for the whole batch
+			continue
+		}
 		weight += len(o.Claims[i].Key) / 256
 		switch o.Claims[i].Rule.Kind {
 		case algo.Sliding:
