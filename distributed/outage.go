@@ -84,7 +84,7 @@ func (l *Limiter) mend(ln *lane.Lane) bool {
 		// A refusal is not an outage, and callers must come to see it.
 		if !errors.Is(err, limiter.ErrUnavailable) && l.life.Err() == nil {
 			ln.Restore()
-			l.waiters.wakeHeads()
+			l.waiters.poll()
 			signal(l.upkeep.kick)
 			return true
 		}

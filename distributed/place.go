@@ -114,6 +114,7 @@ func (l *Limiter) heard(w *waiter, reply *wire.Reply) {
 
 // unheard numbers a waiter that Redis cannot, so that it keeps its turn later.
 func (l *Limiter) unheard(w *waiter) {
+	l.waiters.noteUnheard(w)
 	if w.due = 0; w.ticket == 0 {
 		l.waiters.number(w, l.serverNow())
 	}

@@ -51,7 +51,7 @@ func (l *Limiter) startUpkeep() {
 			u.wanted.Store(false)
 			if time.Since(polled) >= l.pollInterval() {
 				polled = time.Now()
-				l.waiters.wakeHeads()
+				l.waiters.poll()
 			}
 			if l.doChores(l.life) || l.waiters.count.Load() > 0 {
 				continue

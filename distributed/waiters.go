@@ -21,9 +21,10 @@ type waiters struct {
 	subscribed atomic.Bool
 	listening  sync.Once
 
-	mu    sync.RWMutex
-	byID  map[string]*waiter
-	byKey map[string]*list.List // of *waiter
+	mu      sync.RWMutex
+	byID    map[string]*waiter
+	byKey   map[string]*list.List // of *waiter
+	unheard map[*waiter]struct{}  // their last look did not reach Redis, so they may not be in its line
 }
 
 func waiterOf(e *list.Element) *waiter { return e.Value.(*waiter) }
@@ -33,7 +34,7 @@ func (ws *waiters) enter(w *waiter, most int) bool {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if ws.byID == nil {
-		ws.byID, ws.byKey = map[string]*waiter{}, map[string]*list.List{}
+		ws.byID, ws.byKey, ws.unheard = map[string]*waiter{}, map[string]*list.List{}, map[*waiter]struct{}{}
 	}
 	line := ws.byKey[w.key]
 	if line == nil {
@@ -70,6 +71,7 @@ func (ws *waiters) exit(w *waiter, relay bool) {
 	first := line.Front() == w.place
 	line.Remove(w.place)
 	delete(ws.byID, w.id)
+	delete(ws.unheard, w)
 	ws.count.Add(-1)
 	if line.Len() == 0 {
 		delete(ws.byKey, w.key)
@@ -131,6 +133,23 @@ func (ws *waiters) wakeHeads() {
 	for _, line := range ws.byKey {
 		signal(waiterOf(line.Front()).wake)
 	}
+}
+
+// poll wakes the first waiter of each key, and those that Redis may not know.
+func (ws *waiters) poll() {
+	ws.wakeHeads()
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for w := range ws.unheard {
+		signal(w.wake)
+	}
+	clear(ws.unheard)
+}
+
+func (ws *waiters) noteUnheard(w *waiter) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.unheard[w] = struct{}{}
 }
 
 func (ws *waiters) wakeAll() {

@@ -44,6 +44,29 @@ func TestWaitersThatOutlastATimeoutAreEachCharged(t *testing.T) {
 	require.EqualValues(t, 1, admitted.Load())
 }
 
+func TestWaitersThatCameInAnOutageTakeTheirPlacesInRedisAfterIt(t *testing.T) {
+	t.Parallel()
+	s := redistest.NewServer(t)
+	r := linked(t, s, "1/day", distributed.WithFallback(1))
+	r.take(t, key, 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel()
+	queue := func() {
+		for range 5 {
+			wg.Go(func() { _, _ = r.Acquire(ctx, key, 1) })
+		}
+	}
+	queue()
+	awaitQueued(t, s.Client(), 5)
+	fleet{r}.cut(t)
+	queue()
+	time.Sleep(100 * time.Millisecond)
+	fleet{r}.restore(t)
+	awaitQueued(t, s.Client(), 10)
+}
+
 func TestARenewalNeverPutsBackAReleasedLease(t *testing.T) {
 	t.Parallel()
 	s := redistest.NewServer(t)
