@@ -84,10 +84,12 @@ func redisRows() []*row {
 	return []*row{
 		{name: "redis-lone", work: "A lone caller", policy: daily, store: single, keys: 10_000, headline: "Redis, a lone caller",
 			sides: []side{redisTry, redisRate}, goals: []goal{faster(redisRate, 1)}, show: []*metric{sent}},
+		{name: "redis-lone-1", work: "A lone caller on one core", policy: daily, store: single, keys: 10_000, cores: 1,
+			sides: []side{redisTry, redisRate}},
 		{name: "redis-bucket", work: "Bucket, refilled between calls", policy: fast, store: single, callers: 256, keys: 10_000,
 			sides: bucketSides, goals: bucket},
 		{name: "redis-bucket-live", work: "Bucket, keys stay in Redis", policy: daily, store: single, callers: 256, keys: 10_000,
-			sides: bucketSides, goals: bucket, headline: "Redis, token bucket"},
+			sides: []side{redisTry, redisRate, redisRateTuned, bucketFloor}, goals: bucket, headline: "Redis, token bucket"},
 		{name: "redis-fixed", work: "Fixed window", policy: daily + " fixed", store: single, callers: 256, keys: 10_000,
 			sides: fixedSides, goals: []goal{faster(ululeRedis, 4), faster(ululeTuned, 2)}, headline: "Redis, fixed window"},
 		{name: "redis-one-key", work: "One key", policy: deep, store: single, callers: 256,
@@ -107,12 +109,16 @@ func redisRows() []*row {
 	}
 }
 
-var queueMetrics = []*metric{sent, executed, slotsBusy, inversions, outOfOrder}
+var queueMetrics = []*metric{sent, executed, inversions, outOfOrder}
 
 func semaphoreRow(name, work string, job time.Duration, headline string) *row {
 	locks := jobs(fmt.Sprint("redislock, polled every ", duration(float64(pollEvery))), lockReplica, job)
+	show := queueMetrics
+	if job > 0 {
+		show = append([]*metric{slotsBusy}, show...)
+	}
 	return &row{name: name, work: work, policy: "8 concurrent", store: single, callers: 64, headline: headline,
-		sides: []side{jobs(us, ourReplica, job), locks}, show: queueMetrics,
+		sides: []side{jobs(us, ourReplica, job), locks}, show: show,
 		goals: []goal{faster(locks, 2), lower(sent, locks, 5), atMost(outOfOrder, 0)}}
 }
 
