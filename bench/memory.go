@@ -43,7 +43,7 @@ func sweep(r *run, c call) {
 	before := baseline()
 	keys := r.fill(c)
 	full := heap() - before
-	r.sample[longestCall] = longestOf(c, 2*life)
+	r.sample[longestCall], r.sample[longestRun] = longestOf(c, 2*life)
 	if r.keys == 0 {
 		return
 	}
@@ -65,21 +65,28 @@ func nothingToSweep(s side) side {
 }
 
 // longestOf calls without a break for d, and on a new key every 200 µs. Most of
-// those calls are denied, and only their time counts.
-func longestOf(c call, d time.Duration) float64 {
+// those calls are denied, and only their time counts. It returns the longest call,
+// and the longest during which the system took no core from this process.
+func longestOf(c call, d time.Duration) (longest, undisturbed float64) {
 	const newKeyEvery = 200 * time.Microsecond
-	var longest, nextKey time.Duration
-	var key string
+	var (
+		nextKey   time.Duration
+		key       string
+		preempted int64
+	)
 	for n, end := 0, clock()+d; clock() < end; {
 		if clock() >= nextKey {
 			n++
-			key, nextKey = userKey(-n), clock()+newKeyEvery
+			key, nextKey, preempted = userKey(-n), clock()+newKeyEvery, preemptions()
 		}
 		began := clock()
 		_ = c(key)
-		longest = max(longest, clock()-began)
+		took := float64(clock() - began)
+		if longest = max(longest, took); took > undisturbed && preemptions() == preempted {
+			undisturbed = took
+		}
 	}
-	return float64(longest)
+	return longest, undisturbed
 }
 
 // redisPerKey is the growth of used_memory, which takes in the key, its value, its

@@ -126,7 +126,7 @@ func memoryRows(scale int) []*row {
 	small := []goal{atMost(keyBytes, 130)}
 	return []*row{
 		{name: "memory-sweep", work: "Calls while idle keys are dropped", policy: fmt.Sprintf("1/%ds", 3*scale), keys: 1_000_000, once: true,
-			measure: sweep, show: []*metric{longestCall, swept, idleBytes}, sides: []side{localTry, nothingToSweep(localTry)},
+			measure: sweep, show: []*metric{longestCall, longestRun, swept, idleBytes}, sides: []side{localTry, nothingToSweep(localTry)},
 			goals: []goal{atMost(longestCall, 1e6), atMost(idleBytes, 1)}},
 		{name: "memory-heap", work: "Heap, with the keys' 12 bytes", policy: "100/day", keys: 1_000_000, once: true,
 			measure: heapPerKey, by: keyBytes, sides: keyedSides, goals: []goal{atMost(keyBytes, 100)}},

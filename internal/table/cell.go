@@ -17,8 +17,8 @@ import (
 // found and being locked, so the owner checks Rule once it holds the lock.
 type Cell[V any] struct {
 	digest [16]byte // of its key
-	rule  atomic.Pointer[core.Rule]
-	Value V
+	rule   atomic.Pointer[core.Rule]
+	Value  V
 }
 
 // longCell is what the Cell of a key over maxShort is the start of.

@@ -1,7 +1,9 @@
 package table_test
 
 import (
+	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -64,6 +66,27 @@ func TestACellBelongsToAKeyAndARulesIdentity(t *testing.T) {
 		colliding := slots(1, "b")
 		colliding.Hash = rule.Hash
 		require.Nil(t, r.Find(colliding, "k"))
+	})
+}
+
+func TestKeysOfAnyLengthThatDifferInOneByteHaveTheirOwnCells(t *testing.T) {
+	withTable(t, table.DefaultBudget, func(t *testing.T, r *rig) {
+		keys := []string{""}
+		for length := 1; length <= 50; length++ {
+			zeros := strings.Repeat("\x00", length)
+			keys = append(keys, zeros)
+			for i := range length {
+				keys = append(keys, zeros[:i]+"\x01"+zeros[i+1:], zeros[:i]+"\xff"+zeros[i+1:])
+			}
+		}
+		for _, key := range keys {
+			require.Nil(t, r.Find(rule, key), "%q", key)
+			r.add(t, key, true)
+		}
+		runtime.GC()
+		for _, key := range keys {
+			require.Equal(t, key, r.Find(rule, key).Key())
+		}
 	})
 }
 

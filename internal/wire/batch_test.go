@@ -88,6 +88,14 @@ func TestMergedCallsKeepTheirOwnCostsAndAnswers(t *testing.T) {
 	}
 }
 
+func TestOfEqualCallsOnOneKeyOnlyThoseThatFitAreCharged(t *testing.T) {
+	for _, rule := range []string{"10/h", "10/h fixed", "10/h sliding"} {
+		require.Equal(t, []string{"ok 9", "ok 5", "ok 1", "denied 1", "denied 1", "denied 1"},
+			inOneBatch(t, ask{rule, "a", 1}, ask{rule, "a", 4}, ask{rule, "a", 4}, ask{rule, "a", 4}, ask{rule, "a", 4},
+				ask{rule, "a", 2}), rule)
+	}
+}
+
 func TestMergedCallsShareAWiderRuleUnderOneLimitOnly(t *testing.T) {
 	const small, large = "5/h; 8/h global", "5/h; 80/h global"
 	require.Equal(t, []string{"ok 2 5", "ok 1 1", "denied 5 1", "diverted"},

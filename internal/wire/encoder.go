@@ -65,7 +65,8 @@ func (e *encoder) rule(r *core.Rule, age int64) int64 {
 
 // request adds the first argument of the scripts that start with rules.lua.
 func (e *encoder) request() {
-	b := append(e.json[:0], "[["...)
+	b := e.json[:0]
+	b = append(b, "[["...)
 	for _, r := range e.rules {
 		b = append(b, '[')
 		b = appendInts(b, int64(r.Kind), min(r.Capacity, core.MaxLimit), r.Period, r.Num, r.Den, bit(r.Aligned), r.age-1)

@@ -18,7 +18,8 @@ type shared struct {
 
 // joint encodes c for joint.lua.
 func (e *encoder) joint(c *Call) []any {
-	calls, sent := append(e.spare[:0], '['), c.Ops[:0]
+	calls, sent := e.spare[:0], c.Ops[:0]
+	calls = append(calls, '[')
 	c.members = make([]uint16, 0, len(c.Ops)*len(c.Ops[0].Claims))
 	c.shared = make([]shared, 0, cap(c.members))
 	for _, op := range c.Ops {
