@@ -72,7 +72,7 @@ type Processes struct {
 type Process struct {
 	Host     string
 	PID      int
-	Age      time.Duration // of the permit or the wait, as far as the process's clock agrees with Redis's
+	Age      time.Duration // of the permit, which may include its wait, or of the wait; as far as the process's clock agrees with Redis's
 	Weight   int64         // the slots held, or the cost of a waiter that has only one
 	Fallback bool          // a replica with WithFallback
 }

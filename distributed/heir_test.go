@@ -18,16 +18,22 @@ type waited struct {
 	err error
 }
 
-// queue has a new replica wait for n slots of "k", and returns once it stands in line.
-func (r miniRig) queue(ctx context.Context, policy string, n int64) (miniRig, <-chan waited) {
-	other, done := r.replica("test", policy), make(chan waited, 1)
+// wait starts an Acquire of n slots of "k", and returns once it stands in line.
+func (r miniRig) wait(ctx context.Context, n int64) <-chan waited {
+	done := make(chan waited, 1)
 	go func() {
-		p, err := other.Acquire(ctx, "k", n)
+		p, err := r.Acquire(ctx, "k", n)
 		done <- waited{p, err}
 	}()
 	time.Sleep(time.Millisecond)
 	synctest.Wait()
-	return other, done
+	return done
+}
+
+// queue is wait on a new replica.
+func (r miniRig) queue(ctx context.Context, policy string, n int64) (miniRig, <-chan waited) {
+	other := r.replica("test", policy)
+	return other, other.wait(ctx, n)
 }
 
 // holdNews keeps back what the scripts publish, until deliver is called.
@@ -174,6 +180,25 @@ func TestLateNewsOfSlotsThatWereTakenBackAdmitsNobody(t *testing.T) {
 		time.Sleep(1500 * time.Millisecond)
 		r.granted(heir)
 		r.deny("k")
+	})
+}
+
+func TestLateNewsDoesNotCostThoseBehindTheirPlacesAfterALossOfData(t *testing.T) {
+	onMiniredis(t, "1 concurrent", func(r miniRig) {
+		ctx, held := r.t.Context(), r.pass("k", 1)
+		other, first := r.queue(ctx, "1 concurrent", 1)
+		second := other.wait(ctx, 1)
+		deliver := r.holdNews()
+		held.Release()
+		require.NoError(r.t, r.Pause(ctx, "k", 3*time.Second))
+		time.Sleep(1500 * time.Millisecond)
+		deliver()
+		r.redis.FlushAll()
+		time.Sleep(3 * time.Second)
+		_, third := r.queue(ctx, "1 concurrent", 1)
+		(<-first).Release()
+		r.granted(second).Release()
+		r.granted(third)
 	})
 }
 

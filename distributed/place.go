@@ -104,10 +104,11 @@ func (l *Limiter) heard(w *waiter, reply *wire.Reply) {
 		}
 	}
 	w.behind = reply.Ours
+	l.waiters.noteHeard(w)
 	w.heir.answered(reply.Rejoined)
 	// If Redis had forgotten w, it has forgotten those behind it. If w missed the
 	// news of its slots, so may they.
-	if w.relay = reply.Rejoined && w.heir.gift.Swap(nil) == nil; w.relay {
+	if w.relay = reply.Rejoined && (reply.Verdict != wire.OK || w.heir.gift.Load() == nil); w.relay {
 		l.waiters.wakeNext(w)
 	}
 }

@@ -135,15 +135,34 @@ func (ws *waiters) wakeHeads() {
 	}
 }
 
-// poll wakes the first waiter of each key, and those that Redis may not know.
+// poll wakes the first waiter of each key, and the first that Redis may not know. The
+// rest of those follow one by one, so that they come to stand in their order.
 func (ws *waiters) poll() {
-	ws.wakeHeads()
+	ws.mu.RLock()
+	defer ws.mu.RUnlock()
+	for _, line := range ws.byKey {
+		signal(waiterOf(line.Front()).wake)
+		ws.wakeUnheardLocked(line.Front())
+	}
+}
+
+func (ws *waiters) wakeUnheardLocked(from *list.Element) {
+	for e := from; e != nil && len(ws.unheard) > 0; e = e.Next() {
+		if _, ok := ws.unheard[waiterOf(e)]; ok {
+			signal(waiterOf(e).wake)
+			return
+		}
+	}
+}
+
+// noteHeard has the next waiter that Redis may not know look, now that it knows w.
+func (ws *waiters) noteHeard(w *waiter) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for w := range ws.unheard {
-		signal(w.wake)
+	if _, ok := ws.unheard[w]; ok {
+		delete(ws.unheard, w)
+		ws.wakeUnheardLocked(w.place.Next())
 	}
-	clear(ws.unheard)
 }
 
 func (ws *waiters) noteUnheard(w *waiter) {

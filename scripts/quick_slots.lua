@@ -47,7 +47,7 @@ for run = 1, ARGV[1] + 0 do
   at = at + releases
 
   -- A release can be repeated, so ops.lua can finish one whose line is not served here.
-  local served = ordinary
+  local served, emptied = ordinary, false
   if ordinary and waiting and releases > 0 then
     local most = min(max(capacity - used, 0) + 1, DEPTH)
     local line, given = call('ZRANGEBYSCORE', gate, '0', '+inf', 'LIMIT', '0', format('%d', most)), 0
@@ -68,11 +68,10 @@ for run = 1, ARGV[1] + 0 do
     end
     served = served and given < most
     if served and given == #line then
-      call('UNLINK', gate)
+      emptied = true
       waiting = false
-    elseif given > 0 then
-      call('ZREM', gate, unpack(line, 1, given))
     end
+    if given > 0 and (waiting or takes > 0) then call('ZREM', gate, unpack(line, 1, given)) end
   end
   for _ = 1, releases do reply[#reply + 1] = {served and OK or DIVERTED} end
 
@@ -104,6 +103,8 @@ for run = 1, ARGV[1] + 0 do
   end
   at = at + 3 * takes
 
+  -- Last, because a key that is deleted while its cluster slot moves cannot be used again.
+  if emptied and not waiting then call('UNLINK', gate) end
   if changed and used == 0 then
     call('UNLINK', key)
   elseif changed then

@@ -67,6 +67,24 @@ func TestWaitersThatCameInAnOutageTakeTheirPlacesInRedisAfterIt(t *testing.T) {
 	awaitQueued(t, s.Client(), 10)
 }
 
+func TestWaitersThatCameInAnOutageKeepTheirOrderAfterIt(t *testing.T) {
+	t.Parallel()
+	s := redistest.NewServer(t)
+	f := linkedFleet(t, s, 2, "2 concurrent", distributed.WithFallback(2))
+	time.Sleep(counted)
+	f[0].take(t, key, 1) // all of its share
+	f.cut(t)
+	waiters := make([]<-chan outcome, 20)
+	for i := range waiters {
+		waiters[i] = f[0].wait(t)
+		time.Sleep(20 * time.Millisecond)
+	}
+	f.restore(t)
+	for _, waiter := range waiters {
+		granted(t, waiter).Release() // one that overtook would hold the free slot
+	}
+}
+
 func TestARenewalNeverPutsBackAReleasedLease(t *testing.T) {
 	t.Parallel()
 	s := redistest.NewServer(t)

@@ -24,6 +24,8 @@ func oneSemaphore(claims core.Claims) bool {
 	return len(claims) == 1 && claims[0].Rule.Kind == algo.Slots && claims[0].Cost > 0
 }
 
+func sameSemaphore(a, b *core.Rule) bool { return a.ID == b.ID && a.Capacity == b.Capacity }
+
 // suitsSlots reports whether quick_slots.lua can run o.
 func (o *Op) suitsSlots() bool {
 	return (o.Verb == Take || o.Verb == Release) && o.Text != "" && o.Number == 0 && !o.Flag && oneSemaphore(o.Claims) &&
@@ -36,14 +38,18 @@ func (e *encoder) slots(c *Call, s *Sender) []any {
 	var runs [][]*Op
 	for _, op := range c.Ops {
 		claim := &op.Claims[0]
-		p := placeOf(claim.Rule, claim.Key)
-		if at := e.index[p]; at == 0 || runs[at-1][0].Claims[0].Rule.Capacity != claim.Rule.Capacity {
+		p := placeOf(claim.Rule.Line, claim.Key)
+		if e.index[p] == 0 {
 			runs = append(runs, nil)
 			e.index[p] = len(runs)
+			e.add(op.Tag, claim.Rule.ID, p.key)
 			e.add(op.Tag, p.id, p.key)
-			e.add(op.Tag, claim.Rule.Line.ID, p.key)
 		}
 		run := &runs[e.index[p]-1]
+		if len(*run) > 0 && !sameSemaphore((*run)[0].Claims[0].Rule, claim.Rule) { // the script visits each gate once
+			op.Verdict = Diverted
+			continue
+		}
 		*run = append(*run, op)
 	}
 	e.argv, c.Ops = append(e.argv, len(runs)), c.Ops[:0]
