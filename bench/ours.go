@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/limiter/limiter"
@@ -17,7 +18,11 @@ type backend func(*run) limiter.Managed
 
 func inMemory(opts ...local.Option) backend {
 	return func(r *run) limiter.Managed {
-		l := must(local.New(r.parsed, opts...))
+		all := opts
+		if r.keys > 1_000_000 { // the default of 512 MiB would refuse some
+			all = append(slices.Clip(opts), local.WithMaxMemory(4<<30))
+		}
+		l := must(local.New(r.parsed, all...))
 		r.closes(l)
 		return l
 	}

@@ -41,8 +41,9 @@ func allRows(scale int) (rows []*row) {
 		{"HTTP, gRPC and metrics", adapterRows()},
 	} {
 		for _, r := range section.rows {
-			r.complete(section.title, scale)
-			rows = append(rows, r)
+			if r.complete(section.title, scale); scale == 1 || r.keys > 0 || r.callers > 2 { // or else it has no size
+				rows = append(rows, r)
+			}
 		}
 	}
 	return rows
