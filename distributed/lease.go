@@ -1,6 +1,7 @@
 package distributed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -148,7 +149,7 @@ func (l *Limiter) doubtLeases() {
 	signal(l.upkeep.kick)
 }
 
-// renewLeases renews those that are a third through, and reports whether any are held.
+// renewLeases renews those that are a third through, the oldest first, and reports whether any are held.
 func (l *Limiter) renewLeases(ctx context.Context) bool {
 	var due []*lease
 	l.leases.mu.Lock()
@@ -158,6 +159,7 @@ func (l *Limiter) renewLeases(ctx context.Context) bool {
 			due, h.doubtful = append(due, h), false
 		}
 	}
+	slices.SortFunc(due, func(a, b *lease) int { return cmp.Compare(a.confirmed, b.confirmed) })
 	l.leases.mu.Unlock()
 
 	for some := range slices.Chunk(due, choresAtOnce) {

@@ -196,6 +196,35 @@ func TestConcurrentCallsShareAScriptCall(t *testing.T) {
 	})
 }
 
+func TestABacklogOfCallsDoesNotKeepALeaseFromBeingRenewed(t *testing.T) {
+	const lease = 600 * time.Millisecond
+	onMiniredis(t, "1 concurrent", func(r miniRig) {
+		held, start := r.pass("k", 1), time.Now()
+		r.redis.Server().SetPreHook(func(_ *server.Peer, cmd string, _ ...string) bool {
+			if strings.HasPrefix(cmd, "EVAL") {
+				time.Sleep(50 * time.Millisecond)
+			}
+			return false
+		})
+		rate := limiter.Using(limiter.TokenBucket(1, time.Hour))
+		var wg sync.WaitGroup
+		for i := range 1500 { // few such keys fit in a batch
+			wg.Go(func() {
+				_, err := r.TryAcquire(r.t.Context(), fmt.Sprintf("%4000d", i), 1, rate)
+				assert.NoError(r.t, err)
+			})
+		}
+		wg.Wait()
+		require.Greater(r.t, time.Since(start), 2*lease)
+		select {
+		case <-held.Lost():
+			r.t.Fatal("the lease was lost")
+		default:
+			r.deny("k")
+		}
+	}, distributed.WithLease(lease))
+}
+
 func TestSeveralRulesTakeOneRoundTrip(t *testing.T) {
 	onMiniredis(t, "1/min; 90 tokens/min sliding by org; 9/day fixed global; 4 concurrent", func(r miniRig) {
 		args := []limiter.Arg{limiter.Scope("org", "acme"), limiter.Cost("tokens", 5)}

@@ -33,11 +33,22 @@ type waiter struct {
 	err    error
 }
 
+// newWaiter returns a waiter with room for one claim, in one allocation.
+func newWaiter() *waiter {
+	w := new(struct {
+		waiter
+		claim [1]core.Claim
+		gate  [1]*gateCell
+	})
+	w.ready, w.claims, w.gates = make(chan struct{}, 1), w.claim[:0], w.gate[:0]
+	return &w.waiter
+}
+
 func (l *Limiter) wait(ctx context.Context, pol backend.Policy, claims core.Claims, n int64, args []limiter.Arg,
 ) (limiter.Permit, error) {
 	w, ok := l.spare.Get().(*waiter)
 	if !ok {
-		w = &waiter{ready: make(chan struct{}, 1)}
+		w = newWaiter()
 	}
 	w.ctx, w.policy, w.n = ctx, pol, n
 	w.claims, w.args = append(w.claims[:0], claims...), append(w.args[:0], args...)

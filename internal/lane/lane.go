@@ -6,6 +6,7 @@ package lane
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,7 @@ const (
 	timePerWeight          = 5 * time.Microsecond
 
 	maxStalls = 3
+	maxOps    = 1024 // in a batch
 )
 
 // Config is what the lanes of one limiter share.
@@ -121,23 +123,39 @@ func (ln *Lane) Submit(op *Op) {
 	}
 	weight := op.Weight()
 	ln.mu.Lock()
-	if len(ln.queue) == 0 || ln.queue[len(ln.queue)-1].weight+weight > wire.MaxWeight {
-		ln.openLocked()
+	// Chores go first, or enough callers would keep leases from being renewed.
+	end := len(ln.queue)
+	if op.Priority == Chore {
+		for end = 0; end < len(ln.queue) && ln.queue[end].ops[0].Priority == Chore; {
+			end++
+		}
 	}
-	b := ln.queue[len(ln.queue)-1]
+	var b *batch
+	if end > 0 {
+		b = ln.queue[end-1]
+	}
+	switch {
+	case b != nil && b.weight+weight <= wire.MaxWeight:
+	case b != nil && len(b.ops) < maxOps && op.Repeats(&b.ops[len(b.ops)-1].Op):
+		weight = 0
+	default:
+		b = ln.openLocked(end)
+	}
 	b.ops, b.weight, op.batch = append(b.ops, op), b.weight+weight, b
 	ln.mu.Unlock()
 }
 
-func (ln *Lane) openLocked() {
+// openLocked puts a new batch at a place in the queue.
+func (ln *Lane) openLocked(at int) *batch {
 	b := &batch{done: make(chan struct{}), since: time.Now(), ops: make([]*Op, 0, ln.size)}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	if !ln.watching {
 		ln.watching = true
 		time.AfterFunc(ln.Timeout, ln.expire)
 	}
-	ln.queue = append(ln.queue, b)
+	ln.queue = slices.Insert(ln.queue, at, b)
 	ln.hireLocked()
+	return b
 }
 
 // Wait returns nil if op was answered, or else ctx's error or the failure.

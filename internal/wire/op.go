@@ -112,35 +112,38 @@ func (o *Op) script() scriptID {
 	return jointScript
 }
 
-// MaxWeight is the weight that keeps a script to about a millisecond, which leaves a
-// busy server room to take twice as long.
-const MaxWeight = 192
+// MaxWeight is the weight that keeps a script to half a millisecond on an idle server,
+// which leaves a busy one with millions of keys room to take four times as long.
+const MaxWeight = 128
 
 // Weight is roughly the time that o takes in Redis, in plain decisions.
 func (o *Op) Weight() int {
-	weight := 0
-	script := o.script()
-	if script == opsScript || script == jointScript {
-		weight++
-	}
-	if o.Labels != nil && script == opsScript {
-		weight += 4
+	weight, script := 0, o.script()
+	if script == opsScript {
+		if weight++; o.Labels != nil {
+			weight += 2
+		}
 	}
 	for i := range o.Claims {
-		if o.Claims[i].Rule.Spec.Global && script == jointScript { // one key for the whole batch
-			continue
-		}
-		weight += len(o.Claims[i].Key) / 256
-		switch o.Claims[i].Rule.Kind {
-		case algo.Sliding:
+		weight += len(o.Claims[i].Key) / 384
+		switch r := o.Claims[i].Rule; {
+		case r.Spec.Global && script == jointScript: // one key for the whole batch
+		case r.Kind == algo.Sliding:
 			weight += 2
-		case algo.Slots:
-			weight += 4
+		case r.Kind == algo.Slots:
+			weight += 3
 		default:
 			weight++
 		}
 	}
 	return weight
+}
+
+// Repeats reports whether o would travel as one with other, and so weigh nothing.
+func (o *Op) Repeats(other *Op) bool {
+	script := o.script()
+	return (script == bucketScript || script == fixedScript) && script == other.script() &&
+		o.Claims[0].Rule == other.Claims[0].Rule && o.Claims[0].Key == other.Claims[0].Key && alike(o, other)
 }
 
 // Answer fills in claims from the reply.
