@@ -2,8 +2,8 @@
 // and prints the results as Markdown. It starts its own servers, so it needs
 // redis-server on PATH. Run it in this directory:
 //
-//	go run .                          # every row, in about five minutes
-//	go run . -run '^redis-bucket' -time 2s -rounds 5
+//	go run .                          # every row, in about ten minutes
+//	go run . -run '^redis-bucket' -time 2s -rounds 9
 //	go run . -run local-keys -cpuprofile cpu.out
 //	go run . -write                   # also update ../docs
 package main
@@ -37,8 +37,8 @@ func main() {
 func command(args []string, docs string, out, progress io.Writer) error {
 	var c config
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
-	flags.DurationVar(&c.time, "time", 400*time.Millisecond, "length of one run of one side")
-	flags.IntVar(&c.rounds, "rounds", 3, "runs of each side")
+	flags.DurationVar(&c.time, "time", 300*time.Millisecond, "length of one run of one side")
+	flags.IntVar(&c.rounds, "rounds", 5, "runs of each side")
 	pattern := flags.String("run", "", "only the rows whose name matches this `regexp`")
 	list := flags.Bool("list", false, "list the rows instead of running them")
 	x10 := flags.Bool("x10", false, "ten times the keys, callers, waiters and leases")

@@ -208,7 +208,7 @@ func TestABacklogOfCallsDoesNotKeepALeaseFromBeingRenewed(t *testing.T) {
 		})
 		rate := limiter.Using(limiter.TokenBucket(1, time.Hour))
 		var wg sync.WaitGroup
-		for i := range 1500 { // few such keys fit in a batch
+		for i := range 3000 { // few such keys fit in a batch
 			wg.Go(func() {
 				_, err := r.TryAcquire(r.t.Context(), fmt.Sprintf("%4000d", i), 1, rate)
 				assert.NoError(r.t, err)
