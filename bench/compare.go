@@ -96,7 +96,8 @@ func (r *run) finish() {
 
 // take measures one side. Its receiver is a copy, so each side starts alike.
 func (r run) take(s side, servers *servers) sample {
-	watchdog := time.AfterFunc(2*r.time+patience, func() { panic(r.name + ": " + s.name + " is stuck") })
+	stuck := r.name + ": " + s.name + " is stuck" // a stopped timer would keep r's keys on the heap
+	watchdog := time.AfterFunc(2*r.time+patience, func() { panic(stuck) })
 	defer watchdog.Stop()
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(r.cores))
 	defer r.finish()

@@ -25,7 +25,7 @@ return reply`
 
 // bucketFloor is our limiter with a script that admits everything. No tuning of the
 // real script's arithmetic could be faster.
-var bucketFloor = side{"limiter's commands with no arithmetic", func(r *run) call {
+var bucketFloor = side{"limiter's commands alone", func(r *run) call {
 	client := r.client(0)
 	client.AddHook(swapScript{redis.NewScript(scripts.Bucket()).Hash(), must(client.ScriptLoad(ctx, floorScript).Result())})
 	l := must(distributed.New(client, "api", r.parsed))

@@ -43,7 +43,7 @@ func sweep(r *run, c call) {
 	before := baseline()
 	keys := r.fill(c)
 	full := heap() - before
-	r.sample[longestCall], r.sample[longestRun] = longestOf(c, 2*life)
+	r.sample[longestCall] = longestOf(c, 2*life)
 	if r.keys == 0 {
 		return
 	}
@@ -65,28 +65,21 @@ func nothingToSweep(s side) side {
 }
 
 // longestOf calls without a break for d, and on a new key every 200 µs. Most of
-// those calls are denied, and only their time counts. It returns the longest call,
-// and the longest during which the system took no core from this process.
-func longestOf(c call, d time.Duration) (longest, undisturbed float64) {
+// those calls are denied, and only their time counts.
+func longestOf(c call, d time.Duration) float64 {
 	const newKeyEvery = 200 * time.Microsecond
-	var (
-		nextKey   time.Duration
-		key       string
-		preempted int64
-	)
+	var longest, nextKey time.Duration
+	var key string
 	for n, end := 0, clock()+d; clock() < end; {
 		if clock() >= nextKey {
 			n++
-			key, nextKey, preempted = userKey(-n), clock()+newKeyEvery, preemptions()
+			key, nextKey = userKey(-n), clock()+newKeyEvery
 		}
 		began := clock()
 		_ = c(key)
-		took := float64(clock() - began)
-		if longest = max(longest, took); took > undisturbed && preemptions() == preempted {
-			undisturbed = took
-		}
+		longest = max(longest, clock()-began)
 	}
-	return longest, undisturbed
+	return float64(longest)
 }
 
 // redisPerKey is the growth of used_memory, which takes in the key, its value, its

@@ -32,7 +32,6 @@ var (
 	lostLeases    = &metric{"leases lost", count}
 	keyBytes      = &metric{"bytes a key", number}
 	longestCall   = &metric{"longest call", duration}
-	longestRun    = &metric{"longest call not preempted", duration}
 	swept         = &metric{"heap freed meanwhile", percent}
 	idleBytes     = &metric{"bytes a key when idle", func(v float64) string { return number(math.Round(v*10) / 10) }}
 )

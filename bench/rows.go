@@ -90,7 +90,9 @@ func redisRows() []*row {
 		{name: "redis-bucket", work: "Bucket, refilled between calls", policy: fast, store: single, callers: 256, keys: 10_000,
 			sides: bucketSides, goals: bucket},
 		{name: "redis-bucket-live", work: "Bucket, keys stay in Redis", policy: daily, store: single, callers: 256, keys: 10_000,
-			sides: []side{redisTry, redisRate, redisRateTuned, bucketFloor}, goals: bucket, headline: "Redis, token bucket"},
+			sides: bucketSides, goals: bucket, headline: "Redis, token bucket"},
+		{name: "redis-bucket-floor", work: "The same with a script that does no arithmetic", policy: daily, store: single, callers: 256, keys: 10_000,
+			sides: []side{bucketFloor, redisRate, redisRateTuned}},
 		{name: "redis-fixed", work: "Fixed window", policy: daily + " fixed", store: single, callers: 256, keys: 10_000,
 			sides: fixedSides, goals: []goal{faster(ululeRedis, 4), faster(ululeTuned, 2)}, headline: "Redis, fixed window"},
 		{name: "redis-one-key", work: "One key", policy: deep, store: single, callers: 256,
@@ -127,7 +129,7 @@ func memoryRows(scale int) []*row {
 	small := []goal{atMost(keyBytes, 130)}
 	return []*row{
 		{name: "memory-sweep", work: "Calls while idle keys are dropped", policy: fmt.Sprintf("1/%ds", 3*scale), keys: 1_000_000, once: true,
-			measure: sweep, show: []*metric{longestCall, longestRun, swept, idleBytes}, sides: []side{localTry, nothingToSweep(localTry)},
+			measure: sweep, show: []*metric{longestCall, swept, idleBytes}, sides: []side{localTry, nothingToSweep(localTry)},
 			goals: []goal{atMost(longestCall, 1e6), atMost(idleBytes, 1)}},
 		{name: "memory-heap", work: "Heap, with the keys' 12 bytes", policy: "100/day", keys: 1_000_000, once: true,
 			measure: heapPerKey, by: keyBytes, sides: keyedSides, goals: []goal{atMost(keyBytes, 100)}},
