@@ -1,7 +1,6 @@
 -- Decides calls that each have one token bucket, in the ordinary case: no queue, no
 -- pause, the same rate as before, a clock that has not gone back, and numbers that
--- need no long division. It is bucket.lua for that case without tables or calls,
--- which take a third of the time.
+-- need no long division. It is bucket.lua for that case without tables or calls.
 --
 -- KEYS   the usage of n keys, then their n gates
 -- ARGV   runs of seven: first, last, calls, cost, capacity, and num and den in

@@ -1,6 +1,6 @@
 -- Takes and releases the slots of calls that have one semaphore each, in the ordinary
 -- case: no pause, no expired lease, a clock that has not gone back, a trusted epoch, and
--- nobody but live heirs in line. It is ops.lua for that case, in a third of the time.
+-- nobody but live heirs in line. It is ops.lua for that case, in about half the time.
 --
 -- An heir is a waiter for one semaphore and nothing else. The release that makes room
 -- gives it a lease under its own id, so that no slot stands empty for a round trip. The
