@@ -14,11 +14,11 @@ import (
 type heir struct {
 	gift atomic.Pointer[string] // "used=epoch", once the news has come
 
-	named      bool  // its label says so
-	unanswered int   // looks
-	displaced  bool  // a look found it out of line, so any news may be of slots that are gone
-	asked      int64 // the time of the last look
-	losses     int64 // of data, noticed by then
+	shape      string // in its label, or "" if it is not an heir
+	unanswered int    // looks
+	displaced  bool   // a look found it out of line, so any news may be of slots that are gone
+	asked      int64  // the time of the last look
+	losses     int64  // of data, noticed by then
 }
 
 func (h *heir) asking(now, losses int64) {
@@ -34,7 +34,7 @@ func (h *heir) answered(rejoined bool) {
 func (l *Limiter) inherit(w *waiter, now int64) (confirmed int64, ok bool) {
 	h, tenth := &w.heir, l.lease.Microseconds()/10
 	gift := h.gift.Load()
-	if gift == nil || !h.named || h.displaced || h.unanswered > 0 || now-h.asked > tenth || h.losses != l.epochs.losses.Load() {
+	if gift == nil || h.shape == "" || h.displaced || h.unanswered > 0 || now-h.asked > tenth || h.losses != l.epochs.losses.Load() {
 		return 0, false
 	}
 	text, epoch, _ := strings.Cut(*gift, "=")

@@ -21,8 +21,8 @@ const leaveGrace = 10 * time.Millisecond
 // label returns w's labels. That of its own line speaks for all its claims, and
 // that of a wider line for the claims in it.
 func (l *Limiter) label(w *waiter) []string {
-	if w.heir.named {
-		return []string{w.id + " " + wire.HeirShape(w.claims) + " " + strconv.FormatInt(w.claims[0].Cost, 10)}
+	if w.heir.shape != "" {
+		return []string{w.id + " " + w.heir.shape + " " + strconv.FormatInt(w.claims[0].Cost, 10)}
 	}
 	labels, end := make([]string, len(w.claims)), len(w.claims)
 	for i := end - 1; i >= 0; i-- {
@@ -57,7 +57,7 @@ func (w *waiter) standing() []string {
 // leaving returns the request that gives up w's places, and any slots that it was given.
 func (w *waiter) leaving() wire.Request {
 	req := wire.Request{Labels: w.standing(), Flag: true}
-	if w.heir.named {
+	if w.heir.shape != "" {
 		req.Text = w.id
 	}
 	return req

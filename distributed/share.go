@@ -152,9 +152,7 @@ func (s *shares) advanceLocked(c *shareCell, r *core.Rule, now int64) *algo.Rule
 		v.Advance(was, v.scaled, now, 0)
 		v.owed = min(v.owed, v.Used) // the oldest usage passes first, and Redis has that
 	}
-	if c.Rule() != r {
-		c.SetRule(r)
-	}
+	c.SetRule(r)
 	return part
 }
 

@@ -50,7 +50,7 @@ func (l *Limiter) wait(ctx context.Context, c call, claims core.Claims, n int64,
 		}
 		return p, err
 	}
-	w.heir.named = wire.HeirShape(w.claims) != ""
+	w.heir.shape = wire.HeirShape(w.claims)
 	c.waiter, w.labels = w, l.label(w)
 	p, err := l.waitTurn(ctx, &c, n, args)
 	l.leave(ctx, w, err == nil && !p.Degraded())
@@ -124,7 +124,7 @@ func (l *Limiter) look(ctx context.Context, c *call, n int64, args []limiter.Arg
 		}
 		l.stand(ctx, w, 0)
 		old, oldClaims := w.leaving(), w.claims
-		c.policy, w.claims, w.heir.named = resolved, claims, false
+		c.policy, w.claims, w.heir.shape = resolved, claims, ""
 		if w.labels = l.label(w); w.listed && w.labels[0] != old.Labels[0] {
 			// The old label keeps the place until the new one has it.
 			defer l.release(ctx, old, oldClaims)

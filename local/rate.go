@@ -33,11 +33,8 @@ func (l *Limiter) lockRate(r *core.Rule, key string) (*rateCell, error) {
 
 // advance brings a locked cell to now and under r.
 func advance(c *rateCell, r *core.Rule, now, since int64) {
-	was := c.Rule()
-	c.Value.Advance(&was.Rule, &r.Rule, now, since)
-	if was != r {
-		c.SetRule(r)
-	}
+	c.Value.Advance(&c.Rule().Rule, &r.Rule, now, since)
+	c.SetRule(r)
 }
 
 func sweepRate(c *rateCell, now int64) {

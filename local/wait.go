@@ -58,7 +58,7 @@ func (l *Limiter) wait(ctx context.Context, pol backend.Policy, claims core.Clai
 	queued := !w.done
 	l.unlock()
 
-	if queued && l.observers != nil {
+	if queued {
 		defer l.observers.Queued()()
 	}
 	if ctx.Done() == nil {
@@ -141,7 +141,7 @@ func (l *Limiter) lookLocked(w *waiter) {
 		switch p, outcome := l.takeSlots(r, w.claims[0].Key, w.n); {
 		case outcome == admitted:
 			next := w.links[ownKey].next
-			if l.finishLocked(w, p, nil); next != nil && next.policy.Plain == r && core.Permit(p).Remaining() == 0 {
+			if l.finishLocked(w, p, nil); next != nil && next.policy.Plain == r && core.Permit(p).Claim().Remaining == 0 {
 				l.pending = l.pending[:len(l.pending)-1] // no use for it to look
 			}
 			return

@@ -7,8 +7,8 @@
 -- lease ends when the heir's replica stops counting as alive in the line, so dead heirs
 -- cost no more time than other dead waiters.
 --
--- KEYS   a semaphore and its gate for each run, then as in ops.lua
--- ARGV   up to 8 as in ops.lua, but the first is the number of runs. Then for each run its
+-- KEYS   a semaphore and its gate for each run, then any roster and witness
+-- ARGV   1 the number of runs, and 2 to 8 as in replica.lua. Then for each run its
 --        capacity, its heirs' shape, its numbers of releases and of takes, a lease for
 --        each release, and a lease, its weight and a label for each take.
 -- Reply  as in ops.lua, with DIVERTED where that must decide. The news of a lease is

@@ -36,7 +36,7 @@ func (r *Rule) Refused(remaining, retry, reset int64) Permit {
 func (c *Claim) Permit(degraded bool) Permit {
 	p := c.Rule.Admitted(c.Remaining, c.Reset)
 	if c.Denied() {
-		p.retry = c.Retry() + 1
+		p = c.Rule.Refused(c.Remaining, c.Retry(), c.Reset)
 	}
 	if degraded {
 		p.source = &c.Rule.degraded
@@ -51,9 +51,6 @@ func (s *Source) Permit(remaining, generation int64) Permit {
 
 // Source returns what stands behind p, or nil for the zero Permit.
 func (p Permit) Source() *Source { return p.source }
-
-// Remaining returns the room that p reports.
-func (p Permit) Remaining() int64 { return p.remaining }
 
 // Release frees what p holds.
 func (p Permit) Release() {

@@ -68,13 +68,7 @@ func (ln *Lane) sendLocked(b *batch) {
 // exchange runs calls and gives every operation a reply or an error. It returns
 // nil if any call was answered.
 func (ln *Lane) exchange(ctx context.Context, calls []*wire.Call) error {
-	if err := ln.lockedOut(ctx); err != nil {
-		for _, c := range calls {
-			c.SetErr(err)
-		}
-	} else {
-		ln.process(ctx, calls)
-	}
+	ln.process(ctx, calls)
 	var uncached []*wire.Call
 	for _, c := range calls {
 		if redis.HasErrorPrefix(c.Err(), "NOSCRIPT") && ctx.Err() == nil {
@@ -122,10 +116,15 @@ func (ln *Lane) lockedOut(ctx context.Context) error {
 
 // process leaves each call with its reply or its error.
 func (ln *Lane) process(ctx context.Context, calls []*wire.Call) {
-	var err error
-	if len(calls) == 1 {
+	if len(calls) == 0 {
+		return
+	}
+	err := ln.lockedOut(ctx)
+	switch {
+	case err != nil:
+	case len(calls) == 1:
 		err = ln.Client.Process(ctx, calls[0])
-	} else if len(calls) > 1 {
+	default:
 		pipe := ln.Client.Pipeline()
 		for _, c := range calls {
 			_ = pipe.Process(ctx, c) // only queues

@@ -95,7 +95,11 @@ func (c *Cell[V]) Key() string {
 func (c *Cell[V]) Rule() *core.Rule { return c.rule.Load() }
 
 // SetRule replaces c's rule by one with the same ID.
-func (c *Cell[V]) SetRule(r *core.Rule) { c.rule.Store(r) }
+func (c *Cell[V]) SetRule(r *core.Rule) {
+	if c.Rule() != r { // it seldom changes, and a load is cheaper than a store
+		c.rule.Store(r)
+	}
+}
 
 // Drop takes c out of use. Only a table's sweep function calls it.
 func (c *Cell[V]) Drop() { c.rule.Store(nil) }
