@@ -12,7 +12,7 @@ import (
 	"github.com/limiter/limiter/internal/remote"
 )
 
-// grant stands behind an admitted call that has more to it than one status.
+// grant stands behind an admitted call that holds slots, or can be settled or refunded.
 type grant struct {
 	backend.Receipt
 	limiter *Limiter
@@ -27,7 +27,7 @@ type permits struct{ *Limiter }
 
 func (l permits) Admit(call *core.Call, claims core.Claims, id string, asked int64, waited bool) (limiter.Permit, error) {
 	if id == "" && !backend.NeedsReceipt(call, claims) {
-		return limiter.Permit(claims[0].Permit(call.N, false)), nil
+		return backend.Admission(call, claims, false), nil
 	}
 	g := &grant{limiter: l.Limiter, asked: asked, waited: waited}
 	g.Claims = slices.Clone(claims)
@@ -42,7 +42,7 @@ func (l permits) AdmitWithoutRedis(call *core.Call, claims core.Claims, asked in
 		return backend.Denial(claims, true), claims.Err()
 	}
 	if !call.Plan.Slots && !backend.NeedsReceipt(call, claims) {
-		return limiter.Permit(claims[0].Permit(call.N, true)), nil
+		return backend.Admission(call, claims, true), nil
 	}
 	g := &grant{limiter: l.Limiter, asked: asked}
 	g.Claims = slices.Clone(claims)

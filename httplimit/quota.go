@@ -2,12 +2,10 @@ package httplimit
 
 import (
 	"math"
-	"reflect"
 	"time"
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/algo"
-	"github.com/limiter/limiter/internal/backend"
 	"github.com/limiter/limiter/internal/core"
 )
 
@@ -33,15 +31,14 @@ func quotasOf(p limiter.Permit, one *[1]quota) (quotas []quota, binding *quota) 
 		}
 		return one[:], q
 	}
-	statuses, strictest, claims := p.Statuses(), p.Status(), claimsOf(source.Grant)
+	statuses, strictest := p.Statuses(), p.Status()
+	rules, _ := source.Grant.(ruled)
 	quotas = make([]quota, 0, len(statuses))
 	at := -1
 	for i, s := range statuses {
 		q := quota{Status: s}
-		for j := range claims {
-			if claims[j].Rule.Index == i {
-				q.rule = claims[j].Rule
-			}
+		if rules != nil {
+			q.rule = rules.RuleAt(i)
 		}
 		if !q.complete() {
 			continue
@@ -57,20 +54,9 @@ func quotasOf(p limiter.Permit, one *[1]quota) (quotas []quota, binding *quota) 
 	return quotas, &quotas[at]
 }
 
-// claimsOf returns the claims behind a grant of this module's back ends, or nil. A Status
-// does not say which algorithm its rule has, and untilMore needs to know. Such a grant is
-// a Receipt, or has one as its first field.
-func claimsOf(grant any) core.Claims {
-	if v := reflect.Indirect(reflect.ValueOf(grant)); v.Kind() == reflect.Struct && v.CanAddr() && v.NumField() > 0 {
-		if first := v.Field(0); first.Type() == reflect.TypeFor[backend.Receipt]() {
-			grant = first.Addr().Interface()
-		}
-	}
-	if r, ok := grant.(*backend.Receipt); ok {
-		return r.Claims
-	}
-	return nil
-}
+// ruled is a grant of this module's back ends. A Status does not say which algorithm its
+// rule has, and untilMore needs to know.
+type ruled interface{ RuleAt(index int) *core.Rule }
 
 // complete fills in the rest of q from its Status, and reports whether it has a limit to tell of.
 func (q *quota) complete() bool {

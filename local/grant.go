@@ -8,7 +8,8 @@ import (
 	"github.com/limiter/limiter/internal/core"
 )
 
-// grant stands behind an admitted call that has more to it than one status.
+// grant stands behind an admitted call that can be settled or refunded, or that holds slots
+// beside other rules.
 type grant struct {
 	backend.Receipt
 	limiter *Limiter
@@ -17,11 +18,12 @@ type grant struct {
 
 // permit returns the permit for claims that were charged. It keeps neither slice.
 func (l *Limiter) permit(call *core.Call, claims core.Claims, slots []held) limiter.Permit {
-	if c := &claims[0]; !backend.NeedsReceipt(call, claims) {
-		if len(slots) > 0 {
-			return limiter.Permit(slots[0].source.Permit(call.N, c.Room, slots[0].generation))
-		}
-		return limiter.Permit(c.Permit(call.N, false))
+	switch {
+	case backend.NeedsReceipt(call, claims):
+	case len(slots) == 0:
+		return backend.Admission(call, claims, false)
+	case len(claims) == 1:
+		return limiter.Permit(slots[0].source.Permit(call.N, claims[0].Room, slots[0].generation))
 	}
 	g := newGrant(len(claims))
 	g.limiter, g.Claims, g.slots = l, append(g.Claims, claims...), append(g.slots, slots...)

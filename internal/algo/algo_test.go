@@ -33,7 +33,8 @@ func TestRefundsKeepABucketsBound(t *testing.T) {
 				stale = append(stale[:i], stale[i+1:]...)
 			} else if estimate := 1 + random.Int64N(r.Capacity)>>random.IntN(6); estimate <= m.Room() {
 				m.Charge(estimate)
-				c := call{Charged{m.Mark(), estimate, r.Num, r.Den}, random.Int64N(estimate + 1)}
+				c := call{Charged{Left: estimate, Num: r.Num, Den: r.Den}, random.Int64N(estimate + 1)}
+				m.Mark(&c.Mark)
 				calls, stale = append(calls, c), append(stale, c)
 			}
 		}

@@ -6,7 +6,12 @@ type Meter struct {
 	Rule *Rule // the call's, except that a bucket may still have the rate it had before
 	Now  int64
 
-	// While a bucket is between two rates, State is a copy of stored.
+	change *change // while a bucket is between two rates
+}
+
+// change is a bucket between two rates. Its meter works on a copy of the stored state.
+type change struct {
+	trial  State
 	stored *State
 	asked  *Rule
 }
@@ -26,7 +31,8 @@ func Open(s *State, was, r *Rule, now, since int64) Meter {
 		s.advance(was, r, now)
 		return Meter{State: s, Rule: r, Now: now}
 	}
-	trial, slower := *s, r.slowerThan(was)
+	c := &change{trial: *s, stored: s, asked: r}
+	trial, slower := &c.trial, r.slowerThan(was)
 	trial.forgiveSetback(r, now)
 	known := trial.At <= since
 	if known {
@@ -34,19 +40,19 @@ func Open(s *State, was, r *Rule, now, since int64) Meter {
 	}
 	if slower && (!known || trial.Used > r.Capacity) {
 		trial.refill(was, now)
-		return Meter{State: &trial, Rule: r.AtRateOf(was), Now: now, stored: s, asked: r}
+		return Meter{State: trial, Rule: r.AtRateOf(was), Now: now, change: c}
 	}
 	trial.rescale(was, r)
 	trial.refill(r, now)
 	if slower {
-		*s = trial
+		*s = *trial
 		return Meter{State: s, Rule: r, Now: now}
 	}
-	return Meter{State: &trial, Rule: r, Now: now, stored: s, asked: r}
+	return Meter{State: trial, Rule: r, Now: now, change: c}
 }
 
 // Adopted reports whether the stored state is now under the rule that it was opened for.
-func (m *Meter) Adopted() bool { return m.stored == nil }
+func (m *Meter) Adopted() bool { return m.change == nil }
 
 // Room is the capacity less the usage. It is negative in debt.
 func (m *Meter) Room() int64 { return m.Rule.Capacity - m.Used }
@@ -67,9 +73,9 @@ func (m *Meter) Reset() int64 {
 
 // Charge adds n, which fits.
 func (m *Meter) Charge(n int64) {
-	if m.stored != nil {
-		m.rescale(m.Rule, m.asked)
-		m.Rule = m.asked
+	if m.change != nil {
+		m.rescale(m.Rule, m.change.asked)
+		m.Rule = m.change.asked
 		m.store()
 	}
 	m.charge(m.Rule, n, m.Now)
@@ -77,12 +83,13 @@ func (m *Meter) Charge(n int64) {
 
 // store writes a bucket that is between two rates back, under the one it has.
 func (m *Meter) store() {
-	if m.stored == nil {
+	c := m.change
+	if c == nil {
 		return
 	}
-	*m.stored = *m.State
-	if m.Rule == m.asked {
-		m.State, m.stored = m.stored, nil
+	*c.stored = c.trial
+	if m.Rule == c.asked {
+		m.State, m.change = c.stored, nil
 	}
 }
 
@@ -95,9 +102,10 @@ type Mark struct {
 	Used, Part, Refunded int64
 }
 
-// Mark identifies the latest charge.
-func (m *Meter) Mark() Mark {
-	mark := Mark{Made: m.Now, At: m.At}
+// Mark has mark identify the latest charge. Filling it in place is faster than returning one.
+func (m *Meter) Mark(mark *Mark) {
+	*mark = Mark{}
+	mark.Made, mark.At = m.Now, m.At
 	switch {
 	case m.Rule.Kind == Bucket:
 		mark.Used, mark.Part = m.Used, m.Part
@@ -109,7 +117,6 @@ func (m *Meter) Mark() Mark {
 	case m.Rule.Calendar != nil && m.Used == 0:
 		mark.At = m.Rule.WindowEnd(m.Now)
 	}
-	return mark
 }
 
 // Charged is an earlier charge, as far as a refund needs to know it.

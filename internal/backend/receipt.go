@@ -28,10 +28,10 @@ type Receipt struct {
 	refunded int64
 }
 
-// NeedsReceipt reports whether the permit of a call has more to keep than one status.
+// NeedsReceipt reports whether a call can be settled or refunded, so that its permit has to
+// keep its claims.
 func NeedsReceipt(call *core.Call, claims core.Claims) bool {
-	r := claims[0].Rule
-	return len(claims) > 1 || call.Refundable || r.Calendar != nil || call.Costed && (call.Overridden || r.Spec.Unit != "")
+	return call.Refundable || call.Costed && (call.Overridden || len(claims) > 1 || claims[0].Rule.Spec.Unit != "")
 }
 
 // Admit fills in r, whose Claims are set, and returns the permit for g, which embeds r.
@@ -43,7 +43,7 @@ func (r *Receipt) Admit(g limiter.Grant, call *core.Call, degraded bool) limiter
 
 // Denial returns the permit of a denied call. It keeps no reference to claims.
 func Denial(claims core.Claims, degraded bool) limiter.Permit {
-	if c := &claims[0]; len(claims) == 1 && c.Rule.Calendar == nil && c.Cause == nil {
+	if c := &claims[0]; OneStatus(claims) && c.Cause == nil {
 		return limiter.Permit(c.Permit(0, degraded))
 	}
 	r := &Receipt{Claims: append(core.Claims(nil), claims...), outage: degraded}
@@ -75,6 +75,16 @@ func (r *Receipt) Statuses() []limiter.Status {
 		}
 	}
 	return append(statuses, limiter.Status(cause.Status(r.outage)))
+}
+
+// RuleAt returns the rule behind one of the statuses, or nil for that of another call.
+func (r *Receipt) RuleAt(index int) *core.Rule {
+	for i := range r.Claims {
+		if r.Claims[i].Rule.Index == index {
+			return r.Claims[i].Rule
+		}
+	}
+	return nil
 }
 
 // Degraded implements limiter.Grant.

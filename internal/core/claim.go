@@ -52,7 +52,7 @@ func (c Claim) HoldsSlots() bool { return c.Rule.Kind == algo.Slots && c.Cost > 
 func (c *Claim) Admit(m *algo.Meter) {
 	c.Answer = Answer{} // in place, which is faster than copying a filled one in
 	c.Room, c.Reset = m.Room(), m.Reset()
-	c.Mark = m.Mark()
+	m.Mark(&c.Mark)
 }
 
 // Refuse answers c from a meter that was not charged. Claims.Explain completes that.
