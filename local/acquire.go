@@ -63,7 +63,10 @@ func (l *Limiter) Acquire(ctx context.Context, key string, n int64, args ...limi
 		r = l.plainUsing(args)
 	}
 	switch {
-	case r == nil || l.observers != nil || !simple(r, n) || ctx.Err() != nil || l.queued(key):
+	case r == nil:
+	case l.queued(key):
+		return l.decided(l.wait(ctx, key, n, args))
+	case l.observers != nil || !simple(r, n) || ctx.Err() != nil:
 	case r.Kind == algo.Slots:
 		if p, ok := l.takeSlots(r, key, n); ok {
 			return p, nil
@@ -78,7 +81,7 @@ func (l *Limiter) Acquire(ctx context.Context, key string, n int64, args ...limi
 
 // plainUsing returns the plain rule of a call whose only argument is a policy, or nil.
 func (l *Limiter) plainUsing(args []limiter.Arg) *core.Rule {
-	plan := (*core.Arg)(&args[0]).Using()
+	plan := core.Arg(args[0]).Using()
 	if len(args) > 1 || plan == nil || l.rules.Err() != nil || !l.rules.Controls.Empty() {
 		return nil
 	}
@@ -125,20 +128,28 @@ func (l *Limiter) acquire(ctx context.Context, key string, n int64, args []limit
 		l.observers.Held(claims, 1)
 	case err != limiter.ErrLimited: //nolint:errorlint // never wrapped, and errors.Is is slow
 	case wait:
-		return l.wait(ctx, key, &call, claims, args)
+		return l.wait(ctx, key, n, args)
 	default:
 		p, err = backend.Denial(claims, false), claims.Err()
 	}
 	return p, err
 }
 
-func (l *Limiter) wait(ctx context.Context, key string, call *core.Call, claims core.Claims, args []limiter.Arg) (limiter.Permit, error) {
+// wait decides a call as a waiter, which may turn out not to have to wait.
+func (l *Limiter) wait(ctx context.Context, key string, n int64, args []limiter.Arg) (limiter.Permit, error) {
 	w, ok := l.spare.Get().(*engine.Waiter)
 	if !ok {
 		w = engine.NewWaiter()
 	}
-	w.Ctx, w.Key, w.Call, w.Ticket = ctx, key, *call, 0
-	w.Claims, w.Args = append(w.Claims[:0], claims...), append(w.Args[:0], args...)
+	claims, err := l.rules.Resolve(&w.Call, w.Claims[:0], core.ToCharge, key, n, args)
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return limiter.Permit{}, err
+	}
+	w.Ctx, w.Key, w.Ticket = ctx, key, 0
+	w.Claims, w.Args = claims, append(w.Args[:0], args...)
 	if l.queues.Join(w) {
 		defer l.observers.Queued()()
 	}

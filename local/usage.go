@@ -47,36 +47,38 @@ func (c cell) dropped() bool {
 	return c.rate != nil && c.rate.Rule() == nil || c.semaphore != nil && c.semaphore.Rule() == nil
 }
 
-// lockOne returns the cell of a rule and key, locked. It adds one if there is none.
-func (l *Limiter) lockOne(r *core.Rule, key string) (c cell, err error) {
-	for {
-		if r.IsRate() {
-			c.rate, err = l.rates.Get(r, key)
-		} else if r.Kind == algo.Slots {
-			c.semaphore, err = l.semaphores.Get(r, key)
-		}
-		if err != nil {
-			return cell{}, err
-		}
-		if c.lock(); !c.dropped() {
-			return c, nil
-		}
-		unlock(c)
+// cellOf returns the cell of a rule and key. It adds one if there is none.
+func (l *Limiter) cellOf(r *core.Rule, key string) (c cell, err error) {
+	if r.IsRate() {
+		c.rate, err = l.rates.Get(r, key)
+	} else if r.Kind == algo.Slots {
+		c.semaphore, err = l.semaphores.Get(r, key)
 	}
+	return c, err
 }
 
-// lock appends the cells of claims to cells. Every call's claims come in one order, so
-// calls cannot deadlock.
-func (l *Limiter) lock(cells []cell, claims core.Claims) ([]cell, error) {
-	for i := range claims {
-		c, err := l.lockOne(claims[i].Rule, claims[i].Key)
-		if err != nil {
-			unlock(cells...)
-			return nil, err
+// lock returns the cells of claims, locked, in the room given. Every call's claims come in
+// one order, so calls cannot deadlock. It finds all before it locks any, so that the
+// processor can fetch them from memory at the same time.
+func (l *Limiter) lock(room []cell, claims core.Claims) ([]cell, error) {
+	for {
+		cells, dropped := room[:0], false
+		for i := range claims {
+			c, err := l.cellOf(claims[i].Rule, claims[i].Key)
+			if err != nil {
+				return nil, err
+			}
+			cells = append(cells, c)
 		}
-		cells = append(cells, c)
+		for _, c := range cells {
+			c.lock()
+			dropped = dropped || c.dropped()
+		}
+		if !dropped {
+			return cells, nil
+		}
+		unlock(cells...)
 	}
-	return cells, nil
 }
 
 // lockFound is lock without adding cells. It tries again if one that was missing appears
@@ -104,6 +106,14 @@ type usage struct{ *Limiter }
 
 // Decide implements engine.Usage.
 func (u usage) Decide(call core.Call, claims core.Claims, t engine.Terms) (limiter.Permit, error) {
+	// A slot that passes from one holder to the next can take the shortcut.
+	c, plain := &claims[0], u.plain.Load()
+	if c.Rule == plain && plain.Kind == algo.Slots && call.Plan.Plain == plain && !call.Refundable && call.PausedUntil == 0 && t.Clear() {
+		if p, ok := u.takeSlots(plain, c.Key, c.Cost); ok {
+			c.Room = core.Permit(p).Room()
+			return p, nil
+		}
+	}
 	return u.decide(&call, claims, t)
 }
 

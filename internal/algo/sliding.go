@@ -53,7 +53,14 @@ func (s *State) expire(now int64) {
 
 func (s *State) record(r *Rule, expiry, n int64) {
 	s.Used += n
-	log := s.more().Log
+	if s.More == nil { // one allocation, and one cache line, while the log has one entry
+		first := new(struct {
+			More
+			room [1]Entry
+		})
+		s.More, first.Log = &first.More, first.room[:0]
+	}
+	log := s.More.Log
 	i := len(log)
 	for ; i > 0; i-- {
 		e := &log[i-1]

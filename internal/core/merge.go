@@ -85,8 +85,8 @@ func (o *Override) Replaces(r *Rule) bool {
 func Apply[A anyArg](o *Override, base *Plan, why Purpose, args []A) *Plan {
 	var usable uint32
 	for i, r := range o.Rules {
-		scoped := r.Spec.Scope == "" || why == ToReset || find(args, scopeArg, r.Spec.Scope) >= 0
-		costed := r.Spec.Unit == "" || why != ToCharge || find(args, costArg, r.Spec.Unit) >= 0
+		scoped := r.Spec.Scope == "" || why == ToReset || has(args, scopeArg, r.Spec.Scope)
+		costed := r.Spec.Unit == "" || why != ToCharge || has(args, costArg, r.Spec.Unit)
 		if scoped && costed {
 			usable |= 1 << i
 		}

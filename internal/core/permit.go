@@ -55,6 +55,9 @@ func (p Permit) Source() *Source { return p.source }
 // Granted returns the weight that p admitted under its Source's Rule.
 func (p Permit) Granted() int64 { return max(-p.verdict, 0) }
 
+// Room returns what p's call left of its Source's Rule.
+func (p Permit) Room() int64 { return p.room }
+
 // Release frees what p holds.
 func (p Permit) Release() {
 	if p.source != nil && p.source.Slot != nil {

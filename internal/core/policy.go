@@ -33,6 +33,8 @@ type Plan struct {
 	// It starts with KeyQueue if no rule counts by the call's key.
 	claimed []*Rule
 	merges  atomic.Pointer[[]merge]
+
+	asUsing, asAlso argHead
 }
 
 // Fail returns the policy that is invalid because of err.
@@ -64,6 +66,7 @@ func compile(specs []Spec, most int) Policy {
 		return Fail(Invalid("the policy has %d rules, over the maximum of %d", len(limited), most))
 	}
 	p, texts := &Plan{}, make([]string, len(limited))
+	p.asUsing, p.asAlso = argHead{kind: usingArg, policy: p.Policy()}, argHead{kind: alsoArg, policy: p.Policy()}
 	for i, s := range limited {
 		if err := s.check(); err != nil {
 			return Fail(Invalid("rule %.80q: %w", s.String(), err))

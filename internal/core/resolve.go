@@ -70,33 +70,32 @@ func ReadCall[A anyArg](c *Call, plan *Plan, key string, n int64, args []A) erro
 	err, also := CheckKey(key), false
 	for i := 0; i < len(args) && err == nil; i++ {
 		a := Arg(args[i])
-		also = also || a.kind == alsoArg
-		err = c.read(&a)
+		also = also || a.kind() == alsoArg
+		err = c.read(a)
 	}
 	for i := 0; also && i < len(args) && err == nil; i++ {
-		if a := Arg(args[i]); a.kind == alsoArg {
-			added, _ := a.plan()
-			c.Plan, err = added.also(c.Plan)
+		if a := Arg(args[i]); a.kind() == alsoArg {
+			c.Plan, err = a.head.policy.plan.also(c.Plan)
 		}
 	}
 	return err
 }
 
-func (c *Call) read(a *Arg) error {
-	switch a.kind {
+func (c *Call) read(a Arg) error {
+	switch a.kind() {
 	case scopeArg:
-		return checkScope(a.name, a.value)
+		return checkScope(a.head.scope, a.text)
 	case costArg:
 		c.Costed = true
 		if a.number < 0 {
-			return Invalid("the cost in %.80q is negative: %d", a.name, a.number)
+			return Invalid("the cost in %.80q is negative: %d", a.text, a.number)
 		}
 	case usingArg, alsoArg:
-		plan, err := a.plan()
+		plan, err := a.head.policy.Plan()
 		if err != nil {
-			return fmt.Errorf("%w (in %s)", err, map[argKind]string{usingArg: "Using", alsoArg: "Also"}[a.kind])
+			return fmt.Errorf("%w (in %s)", err, map[argKind]string{usingArg: "Using", alsoArg: "Also"}[a.kind()])
 		}
-		if a.kind == usingArg {
+		if a.kind() == usingArg {
 			c.Plan = plan
 		}
 		c.Custom = true
@@ -146,8 +145,8 @@ func Resolve[A anyArg](dst Claims, c *Call, why Purpose, key string, args []A) (
 		if r.Kind == algo.Unlimited {
 			cost = 0
 		} else if r.Spec.Unit != "" {
-			if i := find(args, costArg, r.Spec.Unit); i >= 0 {
-				cost = Arg(args[i]).number
+			if a, ok := find(args, costArg, r.Spec.Unit); ok {
+				cost = a.number
 			} else if why == ToCharge {
 				return nil, Invalid("rule %q needs Cost(%q, ...)%s", r.Label, r.Spec.Unit, given(args, costArg))
 			}
@@ -155,9 +154,8 @@ func Resolve[A anyArg](dst Claims, c *Call, why Purpose, key string, args []A) (
 		// One customer's anchor must not move a month that all customers share.
 		if c.Anchored && r.Spec.Monthly && (!r.Spec.Global || !narrowerMonth) {
 			narrowerMonth = !r.Spec.Global
-			a := Arg(args[find(args, anchorArg, "")])
-			zone, _ := a.extra.(*time.Location)
-			r = r.anchored(time.UnixMilli(a.number).In(zone))
+			a, _ := find(args, anchorArg, "")
+			r = r.anchored(time.UnixMilli(a.number).In(a.head.zone))
 		}
 		if why == ToCharge && (cost > r.Capacity || r.Capacity == 0) {
 			tooLarge = cmp.Or(tooLarge, fmt.Errorf("%w: cost %d, and rule %q holds at most %d", ErrExceedsCapacity, cost, r.Label, r.Capacity))

@@ -15,6 +15,16 @@ type Terms struct {
 	Peek   bool         // charge nothing, even if there is room
 }
 
+// Clear reports whether t lets a call have all the room that there is.
+func (t Terms) Clear() bool {
+	for i := range t.Ahead {
+		if t.Ahead[i].Queued || t.Ahead[i].Reserved > 0 {
+			return false
+		}
+	}
+	return t.Paused == 0 && !t.Peek
+}
+
 // Decide charges the meters of all of a call's claims or of none, answers each claim,
 // and reports whether it charged them. Claims that count n get as much of it as fits.
 func Decide(n int64, claims core.Claims, meters []algo.Meter, t Terms) bool {

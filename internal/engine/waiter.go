@@ -27,8 +27,9 @@ type Waiter struct {
 	Err    error
 
 	places   []place
-	costs    []int64 // of its claims, before a grant raises any
-	stop     int     // the place at which it has stopped
+	costs    []int64    // of its claims, before a grant raises any
+	stop     int        // the place at which it has stopped
+	slotsOf  *core.Plan // its plan, if all that it claims is some slots of one semaphore
 	sentBack bool
 	active   bool // from Join until it is finished or withdrawn
 	timer    *time.Timer
@@ -51,6 +52,10 @@ func NewWaiter() *Waiter {
 // release that comes after that look finds them.
 func (qs *Queues) pinLocked(w *Waiter) {
 	w.places, w.costs, w.stop, w.sentBack = w.places[:0], w.costs[:0], 0, false
+	w.slotsOf = nil
+	if len(w.Claims) == 1 && w.Claims[0].HoldsSlots() {
+		w.slotsOf = w.Call.Plan
+	}
 	for i := range w.Claims {
 		c := &w.Claims[i]
 		w.costs = append(w.costs, c.Cost)
@@ -99,7 +104,7 @@ func (qs *Queues) setLocked(p *place, s state, passed bool) {
 
 // oneSemaphore reports whether w and other each claim just some slots, of one semaphore.
 func (w *Waiter) oneSemaphore(other *Waiter) bool {
-	return w.Call.Plan == other.Call.Plan && len(w.Claims) == 1 && w.Claims[0].HoldsSlots() && other.Claims[0].HoldsSlots()
+	return w.slotsOf != nil && w.slotsOf == other.slotsOf
 }
 
 // sureToWaitLocked reports whether a newcomer's first attempt would only put it in line:
