@@ -3,6 +3,9 @@
 -- need no long division. It is bucket.lua for that case without tables or calls.
 -- Uses common.lua and fast.lua.
 --
+-- If deferred is a table, it gets each key's time to live and nothing is written: see
+-- fast_together.lua. ARGV 4 is then n, the runs start at 5, and keys may share gates.
+--
 -- KEYS   the usage of n keys, then their n gates
 -- ARGV   from 2, runs of six: first, last, calls, cost, capacity, and "num den" in
 --        hexadecimal. Each key from first to last has that many calls of that cost.
@@ -11,7 +14,7 @@
 --        that the general script must decide.
 -- A retry is not safe: it charges again.
 
-local count = keyCount / 2
+local count = deferred and ARGV[4] + 0 or keyCount / 2
 local clear = call('EXISTS', unpack(KEYS, count + 1, keyCount)) == 0
 local values = count > 1 and call('MGET', unpack(KEYS, 1, count))
 if values and clear then -- MGET gives nil for another type too
@@ -27,7 +30,7 @@ end
 local reply, length = {now, ''}, 1
 local seconds, ttl -- formatting a number costs as much as a command, so the last is kept
 
-for r = 2, #ARGV, 6 do
+for r = deferred and 5 or 2, (clear or not deferred) and #ARGV or 0, 6 do
   local calls, cost, capacity, rate = ARGV[r + 2] + 0, ARGV[r + 3] + 0, ARGV[r + 4] + 0, ARGV[r + 5]
   local numText, denText = match(rate, '(.*) (.*)')
   local num, den, stamp, fresh = tonumber(numText, 16), tonumber(denText, 16), format(' %013x %s', now, rate), nil
@@ -72,7 +75,7 @@ for r = 2, #ARGV, 6 do
         seconds = wait
         ttl = format('%d000', min(wait, FOREVER / 1e6))
       end
-      call('PSETEX', key, ttl, value)
+      if deferred then deferred[#deferred + 1] = ttl else call('PSETEX', key, ttl, value) end
       if values then values[i] = value end
       reply[length] = value
     else
@@ -80,4 +83,4 @@ for r = 2, #ARGV, 6 do
     end
   end
 end
-return reply
+if not deferred then return reply end

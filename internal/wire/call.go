@@ -44,6 +44,7 @@ type Call struct {
 	next    *Call    // the previous one with the same tag
 	groups  []group  // for a fast single script
 	shared  []shared // for the fast multi script
+	order   []uint16 // of those as they are sent
 	members []uint16 // the next request in its group, or the shared claim of each claim
 }
 

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/limiter/limiter/internal/algo"
 	"github.com/limiter/limiter/internal/core"
@@ -10,6 +11,7 @@ import (
 // shared is a claim of the fast multi script, which several calls may have.
 type shared struct {
 	claim    *core.Claim // the first
+	number   int64       // its place among the claims that are sent, from 1
 	rule     int64
 	cost     int64 // of all the calls
 	ledger   bool
@@ -17,43 +19,16 @@ type shared struct {
 	declined bool
 }
 
+func (s *shared) compare(other *shared) int {
+	return cmp.Or(cmp.Compare(s.rule, other.rule), cmp.Compare(s.cost, other.cost))
+}
+
 // fastMulti encodes c for fast_multi.lua.
 func (e *encoder) fastMulti(c *Call) {
-	calls, sent := e.spare[:0], c.Requests[:0]
-	calls = append(calls, '[')
-	c.members = make([]uint16, 0, len(c.Requests)*len(c.take(0).Claims))
-	c.shared = make([]shared, 0, cap(c.members))
-	for _, r := range c.Requests {
-		t := r.(*Take)
-		start, first := len(calls), len(c.members)
-		calls = appendInts(calls, int64(len(t.Claims)))
-		for i := range t.Claims {
-			claim := &t.Claims[i]
-			p, rule := place{"claim", claim.Rule.UsageID, claim.Key}, e.rule(claim.Rule, t.Age)
-			at := e.index[p]
-			if at == 0 {
-				c.shared = append(c.shared, shared{claim: claim, rule: rule})
-				at, e.index[p] = len(c.shared), len(c.shared)
-			} else if c.shared[at-1].rule != rule { // the script has each key under one rule
-				t.Declined = true
-			}
-			calls, c.members = appendInts(calls, int64(at), claim.Cost), append(c.members, uint16(at-1))
-		}
-		if t.Declined {
-			calls, c.members = calls[:start], c.members[:first]
-			continue
-		}
-		sent = append(sent, r)
-		for i, at := range c.members[first:] {
-			s := &c.shared[at]
-			s.cost, s.ledger = s.cost+t.Claims[i].Cost, s.ledger || t.Refunds && s.claim.Rule.Kind == algo.Bucket
-		}
-	}
-	e.spare, c.Requests = calls, sent
-
-	claims := e.calls[:0]
-	claims = append(claims, '[')
-	for _, s := range c.shared {
+	e.share(c)
+	claims := append(e.calls[:0], '[')
+	for _, at := range c.order {
+		s := &c.shared[at]
 		if claims = appendInts(claims, s.rule); stored(s.claim.Rule) {
 			claims = e.appendKeys(claims, s.claim.Rule, s.claim.Key, s.ledger)
 		} else {
@@ -64,14 +39,85 @@ func (e *encoder) fastMulti(c *Call) {
 	e.calls = closeList(claims)
 	e.json = e.appendRules(appendInts(append(e.json[:0], '['), int64(len(e.groups[stringKeys].ends))), 0)
 	e.json = append(append(e.json, e.calls...), ']')
-	e.argv = append(e.argv, "", string(e.json), string(closeList(calls)))
+
+	calls, members := append(e.spare[:0], '['), c.members
+	for _, r := range c.Requests {
+		t := r.(*Take)
+		calls = appendInts(calls, int64(len(t.Claims)))
+		for i := range t.Claims {
+			calls = appendInts(calls, c.shared[members[i]].number, t.Claims[i].Cost)
+		}
+		members = members[len(t.Claims):]
+	}
+	e.spare = closeList(calls)
+	e.argv = append(e.argv, "", string(e.json), string(e.spare))
+	e.bucketRuns(c)
 	e.checkMarker(c.From)
+}
+
+// share finds the claims that c's takes have in common, and puts those that ask the same
+// next to each other. It declines a take that has a key under another rule than the first
+// did, since the script has each key under one.
+func (e *encoder) share(c *Call) {
+	sent := c.Requests[:0]
+	c.members = make([]uint16, 0, len(c.Requests)*len(c.take(0).Claims))
+	c.shared = make([]shared, 0, cap(c.members))
+	for _, r := range c.Requests {
+		t, first := r.(*Take), len(c.members)
+		for i := range t.Claims {
+			claim := &t.Claims[i]
+			p, rule := place{"claim", claim.Rule.UsageID, claim.Key}, e.rule(claim.Rule, t.Age)
+			at := e.index[p]
+			if at == 0 {
+				c.shared = append(c.shared, shared{claim: claim, rule: rule})
+				at, e.index[p] = len(c.shared), len(c.shared)
+			} else if c.shared[at-1].rule != rule {
+				t.Declined = true
+			}
+			c.members = append(c.members, uint16(at-1))
+		}
+		if t.Declined {
+			c.members = c.members[:first]
+			continue
+		}
+		sent = append(sent, r)
+		for i, at := range c.members[first:] {
+			s := &c.shared[at]
+			s.cost, s.ledger = s.cost+t.Claims[i].Cost, s.ledger || t.Refunds && s.claim.Rule.Kind == algo.Bucket
+		}
+	}
+	c.Requests, c.order = sent, make([]uint16, len(c.shared))
+	for i := range c.order {
+		c.order[i] = uint16(i)
+	}
+	slices.SortFunc(c.order, func(a, b uint16) int { return c.shared[a].compare(&c.shared[b]) })
+	for i, at := range c.order {
+		c.shared[at].number = int64(i + 1)
+	}
+}
+
+// bucketRuns adds the arguments for fast_bucket.lua, if that could decide all of c's claims.
+// Each has one key then, whose index is the claim's number.
+func (e *encoder) bucketRuns(c *Call) {
+	for i := range c.shared {
+		if s := &c.shared[i]; s.claim.Rule.Kind != algo.Bucket || s.ledger || s.cost == 0 {
+			return
+		}
+	}
+	e.argv = append(e.argv, len(c.shared))
+	first := 1
+	for i, at := range c.order {
+		if s := &c.shared[at]; i+1 == len(c.order) || s.compare(&c.shared[c.order[i+1]]) != 0 {
+			e.argv = append(e.argv, first, i+1, 1, s.cost, s.claim.Rule.Capacity, e.rateOf(&s.claim.Rule.Rule))
+			first = i + 2
+		}
+	}
 }
 
 func (c *Call) finishMulti(r *reader) {
 	verdicts := reader{values: r.list()}
-	for i := range c.shared {
-		s := &c.shared[i]
+	for _, at := range c.order {
+		s := &c.shared[at]
 		s.usage.Now = c.Now
 		if s.declined = r.skip(""); !s.declined && r.negative() == 0 {
 			s.usage.State, _ = r.stateAndRate(s.claim.Rule, &s.usage)
