@@ -20,6 +20,12 @@ const floodSample = 64
 
 // TryAcquire implements [limiter.Limiter].
 func (l *Limiter) TryAcquire(ctx context.Context, key string, n int64, args ...limiter.Arg) (limiter.Permit, error) {
+	if len(args) == 0 && l.prepaid == nil {
+		if p, ok := l.denials.RecallPlain(&l.rules, key, n, l.clock); ok && ctx.Err() == nil {
+			l.report(p, limiter.ErrLimited, key, nil, true)
+			return p, limiter.ErrLimited
+		}
+	}
 	return l.acquire(ctx, key, n, args, store.Try)
 }
 
@@ -46,11 +52,18 @@ func (l *Limiter) acquire(ctx context.Context, key string, n int64, args []limit
 	for err == errOutdated { //nolint:errorlint // never wrapped
 		p, err = l.decideAgain(ctx, &r, key, n, args)
 	}
-	if err != nil && (!r.recalled || rand.Uint32()%floodSample == 0) {
-		l.countDenial(p.Status(), key, args, r.recalled)
-	}
-	l.observers.Decided(p, err)
+	l.report(p, err, key, args, r.recalled)
 	return p, err
+}
+
+// report tells the observers how a call ended, and counts a denial for Top.
+func (l *Limiter) report(p limiter.Permit, err error, key string, args []limiter.Arg, recalled bool) {
+	if err != nil && (!recalled || rand.Uint32()%floodSample == 0) {
+		l.countDenial(p.Status(), key, args, recalled)
+	}
+	if l.observers != nil {
+		l.observers.Decided(p, err)
+	}
 }
 
 func (l *Limiter) decide(ctx context.Context, r *request, key string, n int64, args []limiter.Arg) (limiter.Permit, error) {
@@ -236,7 +249,7 @@ func (l *Limiter) ask(ctx context.Context, r *request, claims core.Claims, args 
 		return permits{l}.Admit(&r.Call, claims, terms.Lease, res.Asked, false)
 	}
 	if !res.Overruled && res.Withheld == 0 {
-		l.denials.Note(r.Priority, claims, res.Asked, l.clock.Now(), changes)
+		l.denials.Note(&r.Call, claims, res.Asked, l.clock.Now(), changes)
 	}
 	return backend.Denial(claims, res.Overruled), l.remote.Explain(claims.Err(), claims[0].Key, res.Withheld)
 }

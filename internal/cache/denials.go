@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/backend"
 	"github.com/limiter/limiter/internal/core"
 )
@@ -37,7 +38,7 @@ type flood struct {
 
 type denial struct {
 	claims          core.Claims
-	priority        int8
+	call            core.Call
 	answered, until int64
 	changes         uint64
 }
@@ -50,18 +51,41 @@ func (d *Denials) Changes() uint64 { return d.changes.Load() }
 
 func slotOf(key string) uint64 { return maphash.String(core.Seed, key) % floodSlots }
 
-// Recall answers claims with a denial that still holds, if there is one.
-func (d *Denials) Recall(priority int8, claims core.Claims, clock *backend.Clock) bool {
+// last returns the denial in key's slot, which may be another key's, unless a change has voided it.
+func (d *Denials) last(key string) *denial {
 	slots := d.slots.Load()
 	if slots == nil {
-		return false
+		return nil
 	}
-	f := slots[slotOf(claims[0].Key)].Load()
-	if f == nil {
-		return false
+	if f := slots[slotOf(key)].Load(); f != nil {
+		if last := f.last.Load(); last != nil && last.changes == d.changes.Load() {
+			return last
+		}
 	}
-	last := f.last.Load()
-	if last == nil || len(last.claims) != len(claims) || last.priority != priority || last.changes != d.changes.Load() {
+	return nil
+}
+
+// RecallPlain is Recall for a call without arguments under a policy of one rule. That need
+// not be resolved first, which would take as long as all the rest.
+func (d *Denials) RecallPlain(rules *backend.Rules, key string, n int64, clock *backend.Clock) (limiter.Permit, bool) {
+	last := d.last(key)
+	if last == nil {
+		return limiter.Permit{}, false
+	}
+	c, call := &last.claims[0], &last.call
+	plain := c.Rule == call.Base.Plain && len(last.claims) == 1 && call.Priority == 0 && !c.Paused && c.Cause == nil
+	if !plain || c.Key != key || c.Cost != n || !rules.Current(call) {
+		return limiter.Permit{}, false
+	}
+	now := clock.Now()
+	age := now - last.answered
+	return limiter.Permit(c.Rule.Refused(c.Room, max(c.Retry-age, 0), max(c.Reset-age, 0))), now < last.until
+}
+
+// Recall answers claims with a denial that still holds, if there is one.
+func (d *Denials) Recall(priority int8, claims core.Claims, clock *backend.Clock) bool {
+	last := d.last(claims[0].Key)
+	if last == nil || len(last.claims) != len(claims) || last.call.Priority != priority {
 		return false
 	}
 	for i := range claims {
@@ -82,7 +106,7 @@ func (d *Denials) Recall(priority int8, claims core.Claims, clock *backend.Clock
 }
 
 // Note counts a denial that Redis made between asked and now. Changes is from before asked.
-func (d *Denials) Note(priority int8, claims core.Claims, asked, now int64, changes uint64) {
+func (d *Denials) Note(call *core.Call, claims core.Claims, asked, now int64, changes uint64) {
 	var wait int64
 	for i := range claims {
 		wait = max(wait, claims[i].Wait)
@@ -104,6 +128,6 @@ func (d *Denials) Note(priority int8, claims core.Claims, asked, now int64, chan
 		f = next
 	}
 	if f.denials.Add(1) >= floodDenials {
-		f.last.Store(&denial{slices.Clone(claims), priority, now, asked + min(wait, floodMemory), changes})
+		f.last.Store(&denial{slices.Clone(claims), *call, now, asked + min(wait, floodMemory), changes})
 	}
 }

@@ -22,7 +22,7 @@ func TestOnlyAFloodIsDeniedFromMemoryAndOnlyBriefly(t *testing.T) {
 			denied := ask(1)
 			denied[0].Answer = core.Answer{Wait: 500_000, Retry: 500_000, Cause: &core.Claim{Answer: core.Answer{Retry: 900_000}}}
 			for range times {
-				d.Note(0, denied, clock.Now(), clock.Now(), d.Changes())
+				d.Note(&core.Call{}, denied, clock.Now(), clock.Now(), d.Changes())
 			}
 		}
 
