@@ -128,7 +128,7 @@ type Pending struct {
 
 func (b *batcher) submit(class Class, r wire.Request) Pending {
 	p := Pending{batcher: b, head: r.Head(), refusal: b.outage()}
-	p.head.Declined, p.head.Dropped, p.head.Err = false, false, nil
+	p.head.Rearm()
 	if p.refusal != nil {
 		return p
 	}
@@ -170,6 +170,7 @@ func (b *batcher) submitTogether(requests []wire.Request) Pending {
 	p.batch = b.openLocked(Wait)
 	p.batch.requests = requests
 	for _, r := range requests {
+		r.Head().Rearm()
 		p.batch.weight += r.Weight()
 	}
 	return p

@@ -53,7 +53,13 @@ type Header struct {
 	Err      error
 	Now      int64 // on the server's clock
 	Sent     int64 // on this process's, after any wait in a backlog
+
+	choice scriptID
+	chosen bool
 }
+
+// Rearm readies a request to be sent, which may not be for the first time.
+func (h *Header) Rearm() { h.Declined, h.Dropped, h.Err, h.chosen = false, false, nil, false }
 
 // Head implements Request.
 func (h *Header) Head() *Header { return h }

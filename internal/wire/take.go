@@ -82,7 +82,15 @@ func (t *Take) Reuse(h Header, terms *Terms, claims core.Claims) {
 	t.Outcome, t.Usage, t.Ahead = Outcome{}, nil, nil
 }
 
+// script is asked for several times on a take's way, and so is worked out once for each sending.
 func (t *Take) script() scriptID {
+	if !t.chosen {
+		t.choice, t.chosen = t.chooseScript(), true
+	}
+	return t.choice
+}
+
+func (t *Take) chooseScript() scriptID {
 	if t.General || t.Action != Charge || t.Terms.Paused > 0 || len(t.First) > 0 || t.Waiter.Ticket != 0 {
 		return generalScript
 	}
