@@ -91,18 +91,14 @@ func (q *quota) untilMore() time.Duration {
 
 // resetTime returns the Unix time of X-RateLimit-Reset, rounded up.
 func (q *quota) resetTime() int64 {
-	wait := q.untilReset()
-	if q.rule != nil && (q.rule.Spec.Aligned || q.rule.Calendar != nil) && q.Window%time.Second == 0 && wait == q.ResetAfter {
+	wait, now := q.untilReset(), time.Now()
+	if q.rule != nil && q.rule.Spec.Aligned && q.Window%time.Second == 0 && wait == q.ResetAfter {
 		// The window ends on a whole second. The wait was measured a moment ago, so from now it
 		// reaches just past that, and midnight would be rounded up to 00:00:01.
-		wait -= decisionAge
+		return now.Add(wait).Round(time.Second).Unix()
 	}
-	now := time.Now()
 	return now.Unix() + roundUp(time.Duration(now.Nanosecond())+wait, time.Second)
 }
-
-// decisionAge is more than the usual time from a decision, also in Redis, to its headers.
-const decisionAge = 20 * time.Millisecond
 
 // untilReset returns the wait that X-RateLimit-Reset announces. Clients take it for the
 // time to retry if nothing is left, and otherwise for the time when all is back.
