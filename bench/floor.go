@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"hash/maphash"
+	"math/bits"
 	"sync"
 	"time"
 
@@ -23,6 +25,18 @@ for r = 2, #ARGV, 6 do
     call('PSETEX', KEYS[i], '90000', value)
     reply[#reply + 1] = value
   end
+end
+return reply`
+
+// jointFloor is bucketFloor for calls under several buckets.
+const jointFloor = `
+local call, count, value = redis.call, ARGV[4] + 0, '1 0 665172898c000 1 83d600'
+local reply = {call('TIME')[1] * 1e6, {}}
+call('MGET', unpack(KEYS, 1, count))
+call('EXISTS', unpack(KEYS, count + 1))
+for i = 1, count do
+  call('PSETEX', KEYS[i], '90000', value)
+  reply[i + 2] = value
 end
 return reply`
 
@@ -64,6 +78,7 @@ return reply`
 
 var (
 	bucketCommands = commandsAlone(scripts.Bucket(), bucketFloor, try)
+	jointCommands  = commandsAlone(scripts.Joint(), jointFloor, tryWithOrg)
 	fixedCommands  = commandsAlone(scripts.Fixed(), fixedFloor, try)
 	slotsCommands  = commandsAlone(scripts.Slots(), slotsFloor, hold(nil))
 )
@@ -99,6 +114,56 @@ var clockAndLock = side{"the clock and a mutex alone", func(*run) call {
 		mu.Lock()
 		last = max(last, now)
 		mu.Unlock()
+		return c.ctx.Err()
+	}
+}}
+
+// clockAndKeyedLock takes the lock in a cache line of the key's own, which it finds by a hash
+// alone: it stores no key, and lets keys collide.
+var clockAndKeyedLock = side{"the clock, a hash and a mutex alone", func(r *run) call {
+	seed, cells := maphash.MakeSeed(), make([]struct {
+		mu   sync.Mutex
+		last time.Duration
+		_    [48]byte
+	}, 1<<bits.Len(uint(r.keys)))
+	return func(c *caller, key string) error {
+		now := clock()
+		cell := &cells[maphash.String(seed, key)&uint64(len(cells)-1)]
+		cell.mu.Lock()
+		cell.last = max(cell.last, now)
+		cell.mu.Unlock()
+		return c.ctx.Err()
+	}
+}}
+
+// sharedPing has all who call during one round trip wait for the next, which is a PING.
+var sharedPing = side{"callers sharing a PING", func(r *run) call {
+	var mu sync.Mutex
+	client, next, work := r.client(0), make(chan struct{}), make(chan struct{}, 1)
+	var sender sync.WaitGroup
+	r.after(func() { close(work); sender.Wait() })
+	sender.Go(func() {
+		for range work {
+			mu.Lock()
+			done := next
+			next = make(chan struct{})
+			mu.Unlock()
+			_ = client.Ping(ctx) // only its time matters
+			close(done)
+		}
+	})
+	return func(c *caller, _ string) error {
+		mu.Lock()
+		done := next
+		mu.Unlock()
+		select {
+		case work <- struct{}{}:
+		default:
+		}
+		select {
+		case <-done:
+		case <-c.ctx.Done():
+		}
 		return c.ctx.Err()
 	}
 }}
