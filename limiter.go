@@ -71,21 +71,32 @@ type Managed interface {
 // Match these errors with [errors.Is].
 var (
 	// ErrLimited means "not now". It comes with a filled-in Permit.
-	ErrLimited = core.ErrLimited
+	ErrLimited = errLimited
 	// ErrPaused is a denial by a pause. It matches ErrLimited too.
-	ErrPaused = core.ErrPaused
+	ErrPaused = errPaused
 	// ErrExceedsCapacity means "never": the cost is more than a rule can hold.
-	ErrExceedsCapacity = core.ErrExceedsCapacity
+	ErrExceedsCapacity = errExceedsCapacity
 	// ErrInvalid means a bad policy, option or argument. Nothing was changed.
-	ErrInvalid = core.ErrInvalid
+	ErrInvalid = errInvalid
 	// ErrUnavailable means that the limiter could not decide: Redis is away,
 	// or there is no memory for another key.
-	ErrUnavailable = core.ErrUnavailable
+	ErrUnavailable = errUnavailable
 	// ErrLeaseLost is the cause of a context that ended because its permit's
 	// slot may go to someone else.
-	ErrLeaseLost = core.ErrLeaseLost
+	ErrLeaseLost = errLeaseLost
 	// ErrClosed means that the limiter was closed.
-	ErrClosed = core.ErrClosed
+	ErrClosed = errClosed
+)
+
+// The errors are made in package core, which the documentation should not show.
+var (
+	errLimited         = core.ErrLimited
+	errPaused          = core.ErrPaused
+	errExceedsCapacity = core.ErrExceedsCapacity
+	errInvalid         = core.ErrInvalid
+	errUnavailable     = core.ErrUnavailable
+	errLeaseLost       = core.ErrLeaseLost
+	errClosed          = core.ErrClosed
 )
 
 // Run waits for a permit of weight 1, calls fn and releases the permit, also
