@@ -85,6 +85,33 @@ func TestAFloodIsAnsweredFromMemoryOnlyWhileTheAnswerHolds(t *testing.T) {
 	})
 }
 
+func TestAFloodsDenialIsNotRepeatedToACallThatItDoesNotFit(t *testing.T) {
+	for name, change := range map[string]func(pair) error{
+		"a new policy": func(p pair) error { return p.hot.SetPolicy(limiter.TokenBucket(50, time.Hour)) },
+		"an override": func(p pair) error {
+			return p.hot.On(limiter.Key("k")).Override(p.Context(), limiter.TokenBucket(50, time.Hour), time.Hour)
+		},
+	} {
+		withPair(t, "2/h", func(p pair) {
+			require.Equal(p, 2, p.passes(200))
+			require.NoError(p, change(p))
+			require.Equal(p, 10, p.passes(10), name)
+		})
+	}
+	withPair(t, "2/h", func(p pair) {
+		require.Equal(p, 2, p.passes(200))
+		ended, cancel := context.WithCancel(p.Context())
+		cancel()
+		_, err := p.hot.TryAcquire(ended, "k", 1)
+		require.ErrorIs(p, err, context.Canceled)
+		_, err = p.hot.TryAcquire(p.Context(), "k", 1, limiter.Using(limiter.TokenBucket(50, time.Hour)))
+		require.NoError(p, err)
+		require.NoError(p, p.hot.Close())
+		_, err = p.hot.TryAcquire(p.Context(), "k", 1)
+		require.ErrorIs(p, err, limiter.ErrClosed)
+	})
+}
+
 func TestAFloodOfLargeCallsDoesNotDenyASmallOne(t *testing.T) {
 	withPair(t, "10/h", func(p pair) {
 		p.call(1)

@@ -69,6 +69,7 @@ type group struct {
 }
 
 var groups = []group{
+	{name: "lease", scenarios: leases}, // first, since these take longest
 	{name: "rule", scenarios: anyRule, kinds: allKinds},
 	{name: "input", scenarios: input},
 	{name: "rate", scenarios: anyRate, kinds: rateKinds},
@@ -96,7 +97,6 @@ var groups = []group{
 	{name: "operate", scenarios: operating, operator: true},
 	{name: "shut down", scenarios: shuttingDown, operator: true},
 	{name: "hold", scenarios: holding},
-	{name: "lease", scenarios: leases},
 	{name: "crowd", scenarios: crowdsOnAnyRule, kinds: allKinds, alone: true},
 	{name: "crowd", scenarios: crowds, alone: true},
 	{name: "history", scenarios: histories, kinds: rateKinds, alone: true},

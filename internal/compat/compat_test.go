@@ -3,6 +3,7 @@ package compat
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,6 +18,11 @@ import (
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/redistest"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // the tests mostly wait; -parallel is parsed later, and still counts
+	os.Exit(m.Run())
+}
 
 func TestTheVersionsShareABudget(t *testing.T) {
 	t.Parallel()

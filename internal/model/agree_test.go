@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"flag"
 	"os"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -24,6 +25,7 @@ import (
 
 // TestMain fixes the seed, and keeps the run short. The flags -rapid.seed and -rapid.checks explore further.
 func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // miniredis makes a new Lua state for every script, and little of it lives
 	checks := "8"
 	if slices.Contains(os.Args, "-test.short=true") {
 		checks = "2"

@@ -12,14 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 )
 
 var seeds = flag.String("seeds", "1-24", "the seed to run, or the first and the last as in 1-1000")
 
 func TestFleet(t *testing.T) {
-	logging.Disable()
 	from, to, many := strings.Cut(*seeds, "-")
 	first, err := strconv.Atoi(from)
 	require.NoError(t, err, "-seeds")

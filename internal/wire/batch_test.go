@@ -131,6 +131,16 @@ func TestMergedCallsShareAWiderRuleUnderOneLimitOnly(t *testing.T) {
 		inOneBatch(t, ask{small, "a", 3}, ask{small, "b", 4}, ask{small, "c", 2}, ask{large, "d", 5}))
 }
 
+func TestMergedCallsUnderSeveralBucketsAreChargedWholeOrNotAtAll(t *testing.T) {
+	const policy = "5/day; 7/h; 12/h global"
+	require.Equal(t, []string{"ok 2 4 9", "ok 4 6 8", "ok 2 4 5", "ok 0 2 3"},
+		inOneBatch(t, ask{policy, "a", 3}, ask{policy, "b", 1}, ask{policy, "c", 3}, ask{policy, "a", 2}), "all fit")
+	require.Equal(t, []string{"ok 2 4 9", "ok 4 6 8", "denied 2 4 8"},
+		inOneBatch(t, ask{policy, "a", 3}, ask{policy, "b", 1}, ask{policy, "a", 3}), "a key is short")
+	require.Equal(t, []string{"ok 0 2 7", "ok 0 2 2", "denied 5 7 2"},
+		inOneBatch(t, ask{policy, "a", 5}, ask{policy, "b", 5}, ask{policy, "c", 3}), "the last rule is short")
+}
+
 // While its cluster slot moves, such a script would stop there, half done.
 func TestAScriptUsesNoKeyAfterDeletingIt(t *testing.T) {
 	mini := miniredis.RunT(t)
