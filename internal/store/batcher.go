@@ -34,8 +34,6 @@ const (
 	// the size of go-redis's pool for pipelines.
 	firstInFlight, maxInFlight = 4, 10
 	largeBatch                 = 48 // requests
-	latencyPerTrip             = 300 * time.Microsecond
-	timePerWeight              = 5 * time.Microsecond
 
 	maxRequests = 1024 // in a batch
 )
@@ -59,28 +57,23 @@ type server interface {
 // together in the next, so a lone caller never waits for a batch to fill. Callers only
 // ever wait on a channel, so they can leave on time whatever the client's own timeouts are.
 type batcher struct {
-	server  server
-	timeout time.Duration
+	server server
 	breaker
 	work chan struct{} // wakes an idle worker
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	gauge
 	queues   [classes][]*batch
 	queued   int // batches
 	backlog  int // requests of class Try
 	turn     int
-	inFlight []*trip       // sent and not yet timed out
-	load     int           // their weight
-	starting int           // workers on their way to the queues
-	idle     int           // workers waiting for work
-	latency  time.Duration // of a recent round trip, without the server's work
-	distance time.Duration // the same, but slow to rise, since a busy server only looks far
-	window   int           // the weight in flight that the server can be expected to answer in time
-	opened   int           // the most round trips in flight at an answer, which each had a connection
-	size     int           // of the last batch
-	answered time.Time     // the end of the last round trip that succeeded
-	stalls   int           // of this process that have been allowed for, since the last answer
-	watching bool          // a timer is set, for the first timeout or sooner
+	inFlight []*trip // sent and not yet timed out
+	load     int     // their weight
+	starting int     // workers on their way to the queues
+	idle     int     // workers waiting for work
+	size     int     // of the last batch
+	stalls   int     // of this process that have been allowed for, since the last answer
+	watching bool    // a timer is set, for the first timeout or sooner
 	closed   bool
 	warmth   atomic.Int32
 }
@@ -94,7 +87,7 @@ const (
 )
 
 func newBatcher(s server, timeout time.Duration) *batcher {
-	return &batcher{server: s, timeout: timeout, window: lightLoad, work: make(chan struct{}, maxInFlight)}
+	return &batcher{server: s, gauge: newGauge(timeout), work: make(chan struct{}, maxInFlight)}
 }
 
 // batch is requests of one class, no more than one script should run.
@@ -255,10 +248,10 @@ func (p Pending) Settle() (answered bool) {
 
 func (b *batcher) hasRoomLocked() bool {
 	// More round trips mean smaller batches, which cost the server more for each call.
-	most := min(max(int(b.distance/latencyPerTrip), 1), maxInFlight)
+	most := tripsFor(b.distance)
 	for class, queue := range b.queues {
 		if len(queue) > 1 || len(queue) == 1 && Class(class) == Renewal {
-			most = min(max(int(b.latency/latencyPerTrip), most, 2), maxInFlight)
+			most = max(tripsFor(b.latency), most, 2)
 		} else if len(queue) == 1 && len(queue[0].requests) >= largeBatch {
 			most = max(most, 2)
 		}

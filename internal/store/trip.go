@@ -14,10 +14,6 @@ const (
 	maxStalls = 3
 	// crowd is so many batches that their callers alone can stall this process.
 	crowd = 64
-	// lightLoad is the weight that any server can have in flight.
-	lightLoad = 2 * wire.MaxWeight
-	// distanceRises limits how fast a batcher's distance grows: by 1 ms in 4 s.
-	distanceRises = 4000
 )
 
 // trip is a round trip with some batches.
@@ -53,13 +49,11 @@ func (b *batcher) nextLocked() Class {
 	return class
 }
 
-// boardLocked takes batches off the queues for one round trip. A far server gets as much
-// work at a time as it can do in a round trip, and has shown that it answers in time.
+// boardLocked takes batches off the queues for one round trip.
 func (b *batcher) boardLocked(now time.Time) *trip {
 	t := &trip{sent: now}
 	t.batches = t.room[:0]
-	work := min(b.latency, (b.timeout-b.latency)/2)
-	most := max(min(int(work/timePerWeight)/maxInFlight, b.window/maxInFlight+wire.MaxWeight), wire.MaxWeight)
+	most := b.tripWeight()
 	for b.queued > 0 {
 		class := b.nextLocked()
 		if next := b.queues[class][0]; t.weight > 0 && t.weight+next.weight > most {
@@ -104,8 +98,8 @@ func (b *batcher) sendLocked(s *sender) {
 	}
 	t.cancel = s.cancel
 	t.returned.Add(1)
-	if len(b.inFlight) == 0 && start.Sub(b.answered) > b.timeout { // a window that was filled gradually is too much all at once
-		b.window = max(b.window/2, lightLoad)
+	if len(b.inFlight) == 0 {
+		b.resume(start)
 	}
 	b.inFlight, b.load = append(b.inFlight, t), b.load+t.weight
 	load := b.load
@@ -119,39 +113,11 @@ func (b *batcher) sendLocked(s *sender) {
 	b.mu.Lock()
 	b.diagnoseLocked(err)
 	if !isOutage(err) && took <= b.timeout {
-		b.measureLocked(load, took)
-		b.opened = max(b.opened, len(b.inFlight))
-		b.answered, b.failures, b.stalls = start.Add(took), 0, 0
+		b.measure(start, took, load, len(b.inFlight))
+		b.failures, b.stalls = 0, 0
 	}
 	if !t.ended {
 		b.landLocked(t, took, err, isOutage(err), nil)
-	}
-}
-
-// measureLocked takes in a round trip that was answered. Load is the weight that was in
-// flight with it and before it.
-//
-// A busy server looks far, and a far one is sent more, which would make it look farther
-// still. So only round trips with little load can raise the estimates of its distance.
-func (b *batcher) measureLocked(load int, took time.Duration) {
-	away := took
-	if load <= lightLoad {
-		away = max(took-time.Duration(load)*timePerWeight, 0)
-	}
-	if b.answered.IsZero() {
-		b.latency, b.distance = away, away
-	} else if load <= lightLoad {
-		b.latency = away
-		if len(b.inFlight) <= 1 {
-			b.distance += time.Since(b.answered) / distanceRises
-		}
-	}
-	b.latency, b.distance = min(b.latency, away), min(b.distance, away)
-	switch spent, spare := took-b.latency, b.timeout-b.latency; {
-	case spent < spare/4:
-		b.window = max(b.window, load+load/2)
-	case spent > spare/2:
-		b.window = max(load/2, lightLoad)
 	}
 }
 

@@ -117,9 +117,6 @@ func (t *Take) chooseScript() scriptID {
 	return multiScript
 }
 
-// Fast reports whether a fast script for rates would run t.
-func (t *Take) Fast() bool { return t.script() < slotsScript }
-
 // Weight implements Request.
 func (t *Take) Weight() int {
 	weight := weigh(t.Claims) + weighChanges(t.First)
