@@ -162,6 +162,13 @@ func TestCalendarWindowsHaveTheirRealLength(t *testing.T) {
 	}
 }
 
+func TestAMonthThatEndsWithinASecondResetsAtTheEndOfThatSecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		anchor := withArgs(limiter.Anchor(time.Now().Add(time.Hour + 400*time.Millisecond)))
+		require.Equal(t, unixIn(3601), quota(httplimit.Middleware(newLocal(t, "1/month"), anchor)(noop))[4])
+	})
+}
+
 func TestAnAlignedWindowResetsOnTheSecondThatItEnds(t *testing.T) {
 	const midnight = 946771200
 	for policy, want := range map[string]int64{

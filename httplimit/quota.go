@@ -89,15 +89,23 @@ func (q *quota) untilMore() time.Duration {
 	return 0 // a client would stand still for longer than it has to
 }
 
-// resetTime returns the Unix time of X-RateLimit-Reset, rounded up.
+// resetTime returns the Unix time of X-RateLimit-Reset, which is never too early.
 func (q *quota) resetTime() int64 {
 	wait, now := q.untilReset(), time.Now()
-	if q.rule != nil && q.rule.Spec.Aligned && q.Window%time.Second == 0 && wait == q.ResetAfter {
-		// The window ends on a whole second. The wait was measured a moment ago, so from now it
-		// reaches just past that, and midnight would be rounded up to 00:00:01.
+	if q.endsOnASecond() && wait == q.ResetAfter {
+		// The wait was measured a moment ago, so from now it reaches just past the window's
+		// end, and midnight would be rounded up to 00:00:01.
 		return now.Add(wait).Round(time.Second).Unix()
 	}
 	return now.Unix() + roundUp(time.Duration(now.Nanosecond())+wait, time.Second)
+}
+
+// endsOnASecond reports whether q's windows are known to end on whole seconds.
+func (q *quota) endsOnASecond() bool {
+	if q.rule != nil && q.rule.Calendar != nil {
+		return q.rule.Calendar.Clock%time.Second == 0 // an anchor can have a fraction
+	}
+	return q.rule != nil && q.rule.Spec.Aligned && q.Window%time.Second == 0
 }
 
 // untilReset returns the wait that X-RateLimit-Reset announces. Clients take it for the
