@@ -63,10 +63,10 @@ func (l *Limiter) Acquire(ctx context.Context, key string, n int64, args ...limi
 		r = l.plainUsing(args)
 	}
 	switch {
-	case r == nil:
+	case r == nil: // no shortcut
 	case l.queued(key):
 		return l.decided(l.wait(ctx, key, n, args))
-	case l.observers != nil || !simple(r, n) || ctx.Err() != nil:
+	case l.observers != nil || !simple(r, n) || ctx.Err() != nil: // nor here
 	case r.Kind == algo.Slots:
 		if p, ok := l.takeSlots(r, key, n); ok {
 			return p, nil

@@ -18,12 +18,13 @@ type grant struct {
 
 // permit returns the permit for claims that were charged. It keeps neither slice.
 func (l *Limiter) permit(call *core.Call, claims core.Claims, slots []held) limiter.Permit {
-	switch {
-	case backend.NeedsReceipt(call, claims):
-	case len(slots) == 0:
-		return backend.Admission(call, claims, false)
-	case len(claims) == 1:
-		return limiter.Permit(slots[0].source.Permit(call.N, claims[0].Room, slots[0].generation))
+	if !backend.NeedsReceipt(call, claims) {
+		if len(slots) == 0 {
+			return backend.Admission(call, claims, false)
+		}
+		if len(claims) == 1 {
+			return limiter.Permit(slots[0].source.Permit(call.N, claims[0].Room, slots[0].generation))
+		}
 	}
 	g := newGrant(len(claims))
 	g.limiter, g.Claims, g.slots = l, append(g.Claims, claims...), append(g.slots, slots...)

@@ -1,20 +1,16 @@
--- Decides calls that each have one token bucket, in the ordinary case: no queue, no
--- pause, the same rate as before, a clock that has not gone back, and numbers that
--- need no long division. It is bucket.lua for that case without tables or calls.
--- Uses common.lua and fast.lua.
+-- Decides calls on token buckets, in the ordinary case: no queue, no pause, the same rate
+-- as before, a clock that has not gone back, and numbers that need no long division. It
+-- is bucket.lua for that case without tables or calls.
+-- Uses common.lua, fast.lua, and single_buckets.lua or multi_buckets.lua. If unstored is
+-- a list, each key's time to live goes there and nothing is written.
 --
--- If deferred is a table, it gets each key's time to live and nothing is written: see
--- fast_together.lua. ARGV 4 is then n, the runs start at 5, and keys may share gates.
---
--- KEYS   the usage of n keys, then their n gates
--- ARGV   from 2, runs of six: first, last, calls, cost, capacity, and "num den" in
+-- ARGV   from firstRun, runs of six: first, last, calls, cost, capacity, and "num den" in
 --        hexadecimal. Each key from first to last has that many calls of that cost.
 -- Reply  now, then for each key of each run the new value. Before it stands the number
 --        of calls denied, negated, if any were. An empty string in its place says
 --        that the general script must decide.
 -- A retry is not safe: it charges again.
 
-local count = deferred and ARGV[4] + 0 or keyCount / 2
 local clear = call('EXISTS', unpack(KEYS, count + 1, keyCount)) == 0
 local values = count > 1 and call('MGET', unpack(KEYS, 1, count))
 if values and clear then -- MGET gives nil for another type too
@@ -30,14 +26,14 @@ end
 local reply, length = {now, ''}, 1
 local seconds, ttl -- formatting a number costs as much as a command, so the last is kept
 
-for r = deferred and 5 or 2, (clear or not deferred) and #ARGV or 0, 6 do
+for r = firstRun, #ARGV, 6 do
   local calls, cost, capacity, rate = ARGV[r + 2] + 0, ARGV[r + 3] + 0, ARGV[r + 4] + 0, ARGV[r + 5]
   local numText, denText = match(rate, '(.*) (.*)')
   local num, den, stamp, fresh = tonumber(numText, 16), tonumber(denText, 16), format(' %013x %s', now, rate), nil
   for i = ARGV[r] + 0, ARGV[r + 1] + 0 do
     local key, used, part = KEYS[i], 0, 0
     local value = values and values[i] or not values and attempt('GET', key)
-    local ordinary = clear or call('EXISTS', KEYS[count + i], value and KEYS[count + i] or key) == 0
+    local ordinary = clear or not unstored and call('EXISTS', KEYS[count + i], value and KEYS[count + i] or key) == 0
     if ordinary and value then
       local usedText, partText, atText, stored = match(value.err or value, '^([^ ]+) ([^ ]+) (.............) (.*)')
       local at = stored == rate and tonumber(atText, 16)
@@ -75,7 +71,7 @@ for r = deferred and 5 or 2, (clear or not deferred) and #ARGV or 0, 6 do
         seconds = wait
         ttl = format('%d000', min(wait, FOREVER / 1e6))
       end
-      if deferred then deferred[#deferred + 1] = ttl else call('PSETEX', key, ttl, value) end
+      if unstored then unstored[#unstored + 1] = ttl else call('PSETEX', key, ttl, value) end
       if values then values[i] = value end
       reply[length] = value
     else
@@ -83,4 +79,4 @@ for r = deferred and 5 or 2, (clear or not deferred) and #ARGV or 0, 6 do
     end
   end
 end
-if not deferred then return reply end
+if not unstored then return reply end

@@ -7,7 +7,7 @@
 --        them under an unlimited rule.
 --        3 a JSON array with, for each call, its number of claims and then a claim and a
 --        cost for each. It is read only if not all the calls fit.
---        From 4, if every claim is a bucket without a ledger: see fast_bucket.lua.
+--        From 4, if every claim is a bucket without a ledger: see multi_buckets.lua.
 
 local request = cjson.decode(ARGV[2])
 

@@ -54,15 +54,15 @@ func general() string {
 func All() []string { return []string{Bucket(), Fixed(), Joint(), Slots(), Ops(), Fleet()} }
 
 // Bucket returns the script that decides ordinary calls under one token bucket each.
-func Bucket() string { return join("common fast") + "local deferred = false\n" + join("fast_bucket") }
+func Bucket() string { return join("common fast single_buckets fast_bucket") }
 
 // Fixed is Bucket for fixed windows.
 func Fixed() string { return join("common fast fast_fixed") }
 
 // Joint returns the script that decides calls under any rates, on keys without a queue.
 func Joint() string {
-	buckets := "if ARGV[4] then\nlocal deferred = {}\n" + join("fast_bucket fast_together") + "end\n\n"
-	return join("common fast") + buckets + join("keys multi_request") + rates("bucket") + join("fast_multi")
+	return join("common fast") + when("ARGV[4]", "multi_buckets fast_bucket multi_store") +
+		join("keys multi_request") + rates("bucket") + join("fast_multi")
 }
 
 // Slots returns Ops behind a fast path for calls under one semaphore each.

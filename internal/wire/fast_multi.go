@@ -96,7 +96,7 @@ func (e *encoder) share(c *Call) {
 	}
 }
 
-// bucketRuns adds the arguments for fast_bucket.lua, if that could decide all of c's claims.
+// bucketRuns adds the arguments of multi_buckets.lua, if fast_bucket.lua could decide all of c's claims.
 // Each has one key then, whose index is the claim's number.
 func (e *encoder) bucketRuns(c *Call) {
 	for i := range c.shared {
