@@ -172,7 +172,7 @@ func (l *Limiter) try(ctx context.Context, r *request, claims core.Claims, args 
 		}
 		account = found
 	}
-	if r.recalled = l.denials.Recall(r.Priority, claims, l.clock); r.recalled {
+	if r.recalled = l.denials.Recall(&r.Call, claims, l.clock); r.recalled {
 		return backend.Denial(claims, false), claims.Err()
 	}
 	if r.failure = l.withoutRedis(claims); r.failure != nil {
@@ -213,6 +213,7 @@ func (l *Limiter) payAhead(ctx context.Context, r *request, claims core.Claims, 
 	terms.Fill(&call, l.clock.Now())
 	res, err := l.remote.Take(ctx, r.class, &call, &terms, batch, 0)
 	if err == nil && res.Passed {
+		l.denials.Charged(batch[0].Key)
 		return l.prepaid.Deliver(account, &r.Call, &batch[0], res.Asked), true, nil
 	}
 	l.prepaid.Deliver(account, &r.Call, nil, 0)

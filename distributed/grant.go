@@ -26,6 +26,7 @@ type grant struct {
 type permits struct{ *Limiter }
 
 func (l permits) Admit(call *core.Call, claims core.Claims, id string, asked int64, waited bool) (limiter.Permit, error) {
+	l.denials.Charged(claims[0].Key)
 	if id == "" && !backend.NeedsReceipt(call, claims) {
 		return backend.Admission(call, claims, false), nil
 	}

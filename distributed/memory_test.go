@@ -112,6 +112,36 @@ func TestAFloodsDenialIsNotRepeatedToACallThatItDoesNotFit(t *testing.T) {
 	})
 }
 
+func TestAFloodFromAPausedScopeDeniesNoOtherScope(t *testing.T) {
+	withPair(t, "1/h", func(p pair) {
+		try := func(org string, times int) (err error) {
+			for range times {
+				_, err = p.hot.TryAcquire(p.Context(), "k", 1, limiter.Scope("org", org))
+			}
+			return err
+		}
+		require.NoError(p, p.hot.On(limiter.Scoped("org", "paused")).Pause(p.Context(), time.Hour))
+		require.ErrorIs(p, try("paused", 200), limiter.ErrPaused)
+		require.NoError(p, try("other", 1))
+		require.NotErrorIs(p, try("other", 200), limiter.ErrPaused)
+		require.ErrorIs(p, try("paused", 1), limiter.ErrPaused)
+	})
+}
+
+func TestAFloodsDenialShowsWhatASmallerCallHasTakenSince(t *testing.T) {
+	withPair(t, "10/10h", func(p pair) {
+		p.call(8)
+		for range 200 {
+			_, _ = p.hot.TryAcquire(p.Context(), "k", 5)
+		}
+		require.Equal(p, 2, p.passes(2))
+		permit, err := p.hot.TryAcquire(p.Context(), "k", 5)
+		require.ErrorIs(p, err, limiter.ErrLimited)
+		require.Zero(p, permit.Status().Remaining)
+		require.Equal(p, 5*time.Hour, permit.Status().RetryAfter)
+	})
+}
+
 func TestAFloodOfLargeCallsDoesNotDenyASmallOne(t *testing.T) {
 	withPair(t, "10/h", func(p pair) {
 		p.call(1)

@@ -51,18 +51,29 @@ func (d *Denials) Changes() uint64 { return d.changes.Load() }
 
 func slotOf(key string) uint64 { return maphash.String(core.Seed, key) % floodSlots }
 
-// last returns the denial in key's slot, which may be another key's, unless a change has voided it.
-func (d *Denials) last(key string) *denial {
-	slots := d.slots.Load()
-	if slots == nil {
-		return nil
+// floodAt returns the flood in key's slot, which may be another key's, or nil.
+func (d *Denials) floodAt(key string) *flood {
+	if slots := d.slots.Load(); slots != nil {
+		return slots[slotOf(key)].Load()
 	}
-	if f := slots[slotOf(key)].Load(); f != nil {
+	return nil
+}
+
+// last returns the denial in key's slot, unless a change has voided it.
+func (d *Denials) last(key string) *denial {
+	if f := d.floodAt(key); f != nil {
 		if last := f.last.Load(); last != nil && last.changes == d.changes.Load() {
 			return last
 		}
 	}
 	return nil
+}
+
+// Charged forgets the denial of a key that a smaller call has been admitted on, since less is left now.
+func (d *Denials) Charged(key string) {
+	if f := d.floodAt(key); f != nil && f.key == key && f.last.Load() != nil {
+		f.last.Store(nil)
+	}
 }
 
 // RecallPlain is Recall for a call without arguments under a policy of one rule. That need
@@ -72,20 +83,28 @@ func (d *Denials) RecallPlain(rules *backend.Rules, key string, n int64, clock *
 	if last == nil {
 		return limiter.Permit{}, false
 	}
+	// The denial must be one that such a call would get, and that a permit can carry by itself.
 	c, call := &last.claims[0], &last.call
-	plain := c.Rule == call.Base.Plain && len(last.claims) == 1 && call.Priority == 0 && !c.Paused && c.Cause == nil
-	if !plain || c.Key != key || c.Cost != n || !rules.Current(call) {
+	same := len(last.claims) == 1 && c.Rule == call.Base.Plain && c.Key == key && c.Cost == n && call.Priority == 0
+	if !same || c.Paused || c.Cause != nil || !rules.Current(call) {
 		return limiter.Permit{}, false
 	}
 	now := clock.Now()
+	if now >= last.until {
+		return limiter.Permit{}, false
+	}
 	age := now - last.answered
-	return limiter.Permit(c.Rule.Refused(c.Room, max(c.Retry-age, 0), max(c.Reset-age, 0))), now < last.until
+	return limiter.Permit(c.Rule.Refused(c.Room, max(c.Retry-age, 0), max(c.Reset-age, 0))), true
 }
 
 // Recall answers claims with a denial that still holds, if there is one.
-func (d *Denials) Recall(priority int8, claims core.Claims, clock *backend.Clock) bool {
+func (d *Denials) Recall(call *core.Call, claims core.Claims, clock *backend.Clock) bool {
 	last := d.last(claims[0].Key)
-	if last == nil || len(last.claims) != len(claims) || last.call.Priority != priority {
+	if last == nil || len(last.claims) != len(claims) {
+		return false
+	}
+	// A scope can be paused without any rule counting by it, so the claims do not tell that.
+	if last.call.Priority != call.Priority || last.call.PausedUntil != call.PausedUntil {
 		return false
 	}
 	for i := range claims {
@@ -121,7 +140,7 @@ func (d *Denials) Note(call *core.Call, claims core.Claims, asked, now int64, ch
 	f := slot.Load()
 	if f == nil || f.key != claims[0].Key || now-f.since > floodWindow {
 		next := &flood{key: strings.Clone(claims[0].Key), since: now}
-		if f != nil && f.key == next.key && now-f.since < 2*floodWindow && f.last.Load() != nil {
+		if f != nil && f.key == next.key && now-f.since < 2*floodWindow && f.denials.Load() >= floodDenials {
 			next.denials.Store(floodDenials / 2) // little of a flood reaches Redis to be counted
 		}
 		slot.Store(next)

@@ -27,21 +27,21 @@ func TestOnlyAFloodIsDeniedFromMemoryAndOnlyBriefly(t *testing.T) {
 		}
 
 		deny(floodDenials - 1)
-		require.False(t, d.Recall(0, ask(1), clock))
+		require.False(t, d.Recall(&core.Call{}, ask(1), clock))
 		deny(1)
 		time.Sleep(30 * time.Millisecond)
 		for range 2 {
 			again := ask(1)
-			require.True(t, d.Recall(0, again, clock))
+			require.True(t, d.Recall(&core.Call{}, again, clock))
 			require.Equal(t, []int64{470_000, 870_000}, []int64{again[0].Retry, again[0].Cause.Retry})
 		}
-		require.False(t, d.Recall(1, ask(1), clock), "another priority")
-		require.False(t, d.Recall(0, ask(2), clock), "another cost")
+		require.False(t, d.Recall(&core.Call{Priority: 1}, ask(1), clock), "another priority")
+		require.False(t, d.Recall(&core.Call{}, ask(2), clock), "another cost")
 
 		time.Sleep(core.Micros(floodMemory))
-		require.False(t, d.Recall(0, ask(1), clock))
+		require.False(t, d.Recall(&core.Call{}, ask(1), clock))
 		deny(1)
 		d.Invalidate()
-		require.False(t, d.Recall(0, ask(1), clock))
+		require.False(t, d.Recall(&core.Call{}, ask(1), clock))
 	})
 }
