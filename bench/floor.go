@@ -4,6 +4,8 @@ import (
 	"context"
 	"hash/maphash"
 	"math/bits"
+	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -135,6 +137,19 @@ var clockAndKeyedLock = side{"the clock, a hash and a mutex alone", func(r *run)
 		return c.ctx.Err()
 	}
 }}
+
+// requestAndHeaders does what a middleware must if its handler is to find the permit in the
+// request's context, and its client the three headers. It has no limiter and no key.
+var requestAndHeaders = handler("the request's copy and the headers alone", func(*run) middleware {
+	type permitKey struct{}
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			h, values := w.Header(), []string{"1000000", "999999", strconv.FormatInt(time.Now().Unix(), 10)}
+			h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[:1], values[1:2], values[2:]
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), permitKey{}, h)))
+		})
+	}
+})
 
 // sharedPing has all who call during one round trip wait for the next, which is a PING.
 var sharedPing = side{"callers sharing a PING", func(r *run) call {
