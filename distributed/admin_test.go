@@ -62,9 +62,7 @@ func TestAdmin(t *testing.T) {
 				"refuses bad input":                    adminRig.refusesBadInput,
 			} {
 				t.Run(name, func(t *testing.T) {
-					if store == "miniredis" { // they mostly wait for beats
-						t.Parallel()
-					}
+					t.Parallel()
 					name := "[*] " + name
 					admin, err := distributed.NewAdmin(client, name, adminPatience)
 					require.NoError(t, err)
