@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"runtime"
 	"slices"
@@ -155,25 +156,38 @@ func (r *row) compare(c config, servers *servers) *result {
 	if c.oursOnly {
 		order = order[:1]
 	}
+	least, most := c.rounds, moreRounds*c.rounds
 	if r.once {
-		c.rounds = 1
+		least, most = 1, 1
 	}
 	res := &result{r, map[string][]sample{}}
-	for range c.rounds {
+	for round := 0; round < least || round < most && !res.settled(); round++ {
 		for _, s := range order {
 			res.samples[s.name] = append(res.samples[s.name], template.take(s, servers))
 		}
 		slices.Reverse(order) // so that a drift favours no side
-	}
-	if r.bare != nil {
-		for round, bare := range res.samples[r.bare.name] {
+		if r.bare != nil && !c.oursOnly {
 			for _, s := range r.sides {
 				sample := res.samples[s.name][round]
-				sample[added] = 1e9/sample[speed] - 1e9/bare[speed]
+				sample[added] = 1e9/sample[speed] - 1e9/res.samples[r.bare.name][round][speed]
 			}
 		}
 	}
 	return res
+}
+
+// moreRounds is how many times its rounds a row can take if its ratios are slow to settle.
+const moreRounds = 4
+
+// settled reports whether the ratio to each peer that there is a goal against is known to
+// about 3%, so that two runs should agree within 10%. The standard error of a median is
+// near the range of the middle half, over the root of the count.
+func (r *result) settled() bool {
+	return !slices.ContainsFunc(r.goals, func(g goal) bool {
+		all := r.ratios(g.peer, r.by)
+		n := len(all)
+		return n > 0 && (all[n-1-n/4]-all[n/4])/math.Sqrt(float64(n)) > 0.03*all[n/2]
+	})
 }
 
 // complete fills in a row's defaults.

@@ -2,7 +2,7 @@
 // and prints the results as Markdown. It starts its own servers, so it needs
 // redis-server on PATH. Run it in this directory:
 //
-//	go run .                          # every row, in about seven minutes
+//	go run .                          # every row, in about a quarter of an hour
 //	go run . -run '^redis-bucket' -time 2s -rounds 9
 //	go run . -run local-keys -cpuprofile cpu.out
 //	go run . -write                   # also update results.md and the chart
@@ -38,7 +38,7 @@ func command(args []string, root string, out, progress io.Writer) error {
 	var c config
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.DurationVar(&c.time, "time", 150*time.Millisecond, "length of one run of one side")
-	flags.IntVar(&c.rounds, "rounds", 7, "runs of each side")
+	flags.IntVar(&c.rounds, "rounds", 7, "least runs of each side; a row takes more until its ratios settle")
 	pattern := flags.String("run", "", "only the rows whose name matches this `regexp`")
 	list := flags.Bool("list", false, "list the rows instead of running them")
 	x10 := flags.Bool("x10", false, "ten times the keys, callers, waiters and leases")

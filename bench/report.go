@@ -20,9 +20,9 @@ p50 and p99 include one reading of the clock. The longest script, from SLOWLOG, 
 `
 
 func header(c config, s *servers, args string) string {
-	return fmt.Sprintf("%s, Redis %s, %s, %d cores, %s/%s. Medians of %d × %v a side, from `%s` in `bench/`.\n\n%s",
+	return fmt.Sprintf("%s, Redis %s, %s, %d cores, %s/%s. Medians of %d to %d × %v a side, from `%s` in `bench/`.\n\n%s",
 		runtime.Version(), info(s.single.Client(), "server")["redis_version"], cpuName(), runtime.NumCPU(),
-		runtime.GOOS, runtime.GOARCH, c.rounds, c.time, strings.TrimSpace("go run . "+args), legend)
+		runtime.GOOS, runtime.GOARCH, c.rounds, moreRounds*c.rounds, c.time, strings.TrimSpace("go run . "+args), legend)
 }
 
 func cpuName() string {

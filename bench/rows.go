@@ -144,7 +144,8 @@ func fleetRows() []*row {
 		{name: "fleet-16", work: "Bucket", policy: daily, callers: 16 * n, keys: 10_000, headline: "24 replicas with 16 callers each",
 			sides: tunedSides, floor: []side{bucketCommands}, goals: []goal{faster(redisRateTuned, 2)}},
 		{name: "fleet-prefetch", work: "Hot keys, `WithPrefetch`", policy: fast, callers: n, keys: 20, by: redisCPU, stride: hotStride,
-			sides: []side{ours(onRedis(distributed.WithPrefetch()), try), redisRateTuned}, goals: []goal{lower(redisCPU, redisRateTuned, 10)}},
+			length: 600 * time.Millisecond, // batches take a while to grow
+			sides:  []side{ours(onRedis(distributed.WithPrefetch()), try), redisRateTuned}, goals: []goal{lower(redisCPU, redisRateTuned, 10)}},
 	}
 	for _, r := range rows {
 		r.store, r.replicas = single, n
@@ -178,15 +179,15 @@ func wideLocalRows() []*row {
 		{name: "local-sliding", work: "Sliding window, beside a fixed one", policy: hourly + " sliding", keys: 10_000, stride: nsStride,
 			sides: []side{localTry, sethvargo}, goals: []goal{faster(sethvargo, 1)}},
 		{name: "local-three", work: "Three rules", policy: threeLocal, keys: 10_000, stride: nsStride,
-			sides: []side{ours(inMemory(), tryWithOrg), thrice(xTimeMap)}},
+			sides: []side{ours(inMemory(), tryWithOrg), thrice(xTimeMap)}, goals: []goal{faster(thrice(xTimeMap), 1)}},
 		{name: "local-using", work: "A policy for each call, by `Using`", policy: hourly, keys: 10_000, stride: nsStride,
-			sides: []side{ours(inMemory(), tryUsing), sethvargo, xTimeMap}},
+			sides: []side{ours(inMemory(), tryUsing), sethvargo, xTimeMap}, goals: []goal{faster(sethvargo, 1)}},
 		{name: "local-wait-free", work: "`Acquire` on a rate with room", policy: fastLocal, stride: nsStride, sides: waiting},
 		{name: "local-wait-full", work: "`Acquire` on a saturated rate", policy: "100_000/s burst 200", callers: 64, sides: waiting},
 		{name: "local-waiters-rate", work: "Waiters on a rate", policy: "100_000/s burst 200", callers: crowd,
 			sides: waiting[:1]}, // with this many callers x/time/rate admits far more than its limit
 		{name: "local-waiters-sem", work: "Waiters on a semaphore", policy: "4 concurrent", callers: crowd, stride: hotStride,
-			sides: []side{ours(inMemory(), hold(runtime.Gosched)), xSync(runtime.Gosched)}},
+			sides: []side{ours(inMemory(), hold(runtime.Gosched)), xSync(runtime.Gosched)}, goals: []goal{faster(xSync(nil), 1)}},
 	}
 }
 
