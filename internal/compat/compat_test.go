@@ -24,26 +24,28 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+func TestTheVersionsShareABudgetInAnOutage(t *testing.T) {
+	t.Parallel()
+	program := buildReleased(t)
+	s := redistest.NewServer(t)
+	old, _ := startReleased(t, program, []string{s.Addr()})
+	versions := []replica{old, startCurrent(t, []string{s.Addr()}), startCurrent(t, []string{s.Addr()})}
+	time.Sleep(3 * time.Second) // in which they count each other
+	s.Stop()
+	admitted := 0
+	for _, r := range versions {
+		for range 10 {
+			if _, err := r.acquire(t.Context(), call{"10/day", "k", 1}, false); err == nil {
+				admitted++
+			}
+		}
+	}
+	require.Equal(t, 10, admitted)
+}
+
 func TestTheVersionsShareABudget(t *testing.T) {
 	t.Parallel()
 	program := buildReleased(t)
-	t.Run("in an outage", func(t *testing.T) {
-		t.Parallel()
-		s := redistest.NewServer(t)
-		old, _ := startReleased(t, program, []string{s.Addr()})
-		versions := []replica{old, startCurrent(t, []string{s.Addr()}), startCurrent(t, []string{s.Addr()})}
-		time.Sleep(3 * time.Second) // in which they count each other
-		s.Stop()
-		admitted := 0
-		for _, r := range versions {
-			for range 10 {
-				if _, err := r.acquire(t.Context(), call{"10/day", "k", 1}, false); err == nil {
-					admitted++
-				}
-			}
-		}
-		require.Equal(t, 10, admitted)
-	})
 	for store, addrs := range map[string][]string{"server": {redistest.NewServer(t).Addr()}, "cluster": redistest.NewCluster(t).Addrs()} {
 		t.Run(store, func(t *testing.T) {
 			t.Parallel()

@@ -276,8 +276,8 @@ func TestAJobWhoseRenewalsAreRefusedLosesItsLeaseDespiteFallback(t *testing.T) {
 	assert.True(t, isLost(permit), "two jobs hold one slot")
 }
 
-// It runs alone, since the mistake must be found within a part of the timeout.
-func TestNoOutageOptionHidesAMistakeInConnecting(t *testing.T) {
+// The mistake must be found within a part of the timeout, so this is one of TestOnAQuietMachine.
+func noOutageOptionHidesAMistakeInConnecting(t *testing.T) {
 	s := redistest.NewTLSServer(t)
 	var cases sync.WaitGroup
 	defer cases.Wait()

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,8 +18,17 @@ import (
 // spread is how far apart, in seconds, replicas may act on one event.
 const spread = 0.1
 
-// Not parallel, as its margins are narrow.
-func TestFallbackKeepsTheRateWhileRedisIsDown(t *testing.T) {
+// These have narrow margins and little load, so they run beside each other and nothing else.
+func TestOnAQuietMachine(t *testing.T) {
+	var both sync.WaitGroup
+	both.Go(func() { t.Run("the fallback keeps the rate while Redis is down", fallbackKeepsTheRateWhileRedisIsDown) })
+	both.Go(func() {
+		t.Run("no outage option hides a mistake in connecting", noOutageOptionHidesAMistakeInConnecting)
+	})
+	both.Wait()
+}
+
+func fallbackKeepsTheRateWhileRedisIsDown(t *testing.T) {
 	s := redistest.NewServer(t)
 	f := newFleet(5, func() *replica { return open(t, s.Client(), "100/s", withFallback, defaultTimeout) })
 	calls := flood(t, f, key)

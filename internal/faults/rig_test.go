@@ -53,7 +53,7 @@ func TestMain(m *testing.M) {
 	}
 	logging.Disable()
 	// The tests mostly sleep. The command line still has the last word.
-	atOnce := "48"
+	atOnce := "32"
 	if os.Getenv("CI") != "" { // where the race detector would starve so many for seconds
 		atOnce = "6"
 	}

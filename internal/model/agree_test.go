@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	if slices.Contains(os.Args, "-test.short=true") {
 		checks = "2"
 	}
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": checks, "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": checks, "rapid.nofailfile": "true", "test.parallel": "3"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
@@ -69,12 +69,14 @@ func TestGoAgreesWithTheModel(t *testing.T) {
 }
 
 func TestLuaOnMiniredisAgreesWithTheModel(t *testing.T) {
+	t.Parallel()
 	agrees(t, func(t *testing.T, p limiter.Policy) (limiter.Managed, error) {
 		return distributed.New(limitertest.Redis(t), "model", p)
 	})
 }
 
 func TestLuaOnRedisAgreesWithTheModel(t *testing.T) {
+	t.Parallel()
 	addr := redistest.NewServer(t).Addr()
 	agrees(t, func(t *testing.T, p limiter.Policy) (limiter.Managed, error) {
 		client := redis.NewClient(&redis.Options{Addr: addr})
@@ -104,6 +106,7 @@ func (d deaf) Subscribe(ctx context.Context, channels ...string) *redis.PubSub {
 
 // Dragonfly runs Lua 5.4, where integers and floats differ, and sends a float as one.
 func TestLua54AgreesWithTheModel(t *testing.T) {
+	t.Parallel()
 	lua := startLua54(t)
 	agrees(t, func(t *testing.T, p limiter.Policy) (limiter.Managed, error) {
 		client := limitertest.Redis(t)
