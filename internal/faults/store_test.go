@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -136,24 +137,32 @@ func TestAForeignValueIsAnErrorForItsKeyAlone(t *testing.T) {
 
 func TestAForeignValueInTheRosterStopsNoCall(t *testing.T) {
 	t.Parallel()
-	s := redistest.NewServer(t)
-	r, admin, ctx := open(t, s.Client(), "10 concurrent; 10/day", withLease, withFallback), s.Client(), t.Context()
-	eventually(t, "the replica has signed in", func() bool { return len(fleetKeys(t, admin)) == 5 })
-	for _, k := range keysWith(t, admin, "") {
-		_, err := admin.TxPipelined(ctx, func(p redis.Pipeliner) error {
-			p.Del(ctx, k)
-			p.RPush(ctx, k, "theirs")
-			return nil
+	const count = 5
+	for last := range count {
+		t.Run(fmt.Sprintf("in %d of the keys", last+1), func(t *testing.T) {
+			t.Parallel()
+			s := redistest.NewServer(t)
+			r, admin, ctx := open(t, s.Client(), "10 concurrent; 10/day", withLease, withFallback), s.Client(), t.Context()
+			eventually(t, "the replica has signed in", func() bool { return len(fleetKeys(t, admin)) == count })
+			keys := slices.Sorted(slices.Values(keysWith(t, admin, "")))
+			require.Len(t, keys, count)
+			_, err := admin.TxPipelined(ctx, func(p redis.Pipeliner) error {
+				for _, k := range keys[:last+1] {
+					p.Del(ctx, k)
+					p.RPush(ctx, k, "theirs")
+				}
+				return nil
+			})
+			require.NoError(t, err)
+			permit := granted(t, r.wait(t))
+			time.Sleep(lease)
+			assert.False(t, permit.Degraded())
+			assert.False(t, isLost(permit.Permit))
+			permit.Release()
+			assert.EqualValues(t, 10, r.remaining(t))
+			assert.Empty(t, r.modeChanges())
 		})
-		require.NoError(t, err)
-		permit := granted(t, r.wait(t))
-		time.Sleep(lease)
-		assert.False(t, permit.Degraded(), k)
-		assert.False(t, isLost(permit.Permit), k)
-		permit.Release()
-		assert.EqualValues(t, 10, r.remaining(t))
 	}
-	assert.Empty(t, r.modeChanges())
 }
 
 // Times in microseconds have 16 digits, and Lua prints only 14 by itself.
