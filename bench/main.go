@@ -2,7 +2,7 @@
 // and prints the results as Markdown. It starts its own servers, so it needs
 // redis-server on PATH. Run it in this directory:
 //
-//	go run .                          # every row, in about a quarter of an hour
+//	go run .                          # every row, in 10 to 20 minutes
 //	go run . -run '^redis-bucket' -time 2s -rounds 9
 //	go run . -run local-keys -cpuprofile cpu.out
 //	go run . -write                   # also update results.md and the chart
