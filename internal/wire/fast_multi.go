@@ -26,7 +26,8 @@ func (s *shared) compare(other *shared) int {
 // fastMulti encodes c for fast_multi.lua.
 func (e *encoder) fastMulti(c *Call) {
 	e.share(c)
-	claims := append(e.calls[:0], '[')
+	claims := e.calls[:0]
+	claims = append(claims, '[')
 	for _, at := range c.order {
 		s := &c.shared[at]
 		if claims = appendInts(claims, s.rule); stored(s.claim.Rule) {
@@ -40,7 +41,8 @@ func (e *encoder) fastMulti(c *Call) {
 	e.json = e.appendRules(appendInts(append(e.json[:0], '['), int64(len(e.groups[stringKeys].ends))), 0)
 	e.json = append(append(e.json, e.calls...), ']')
 
-	calls, members := append(e.spare[:0], '['), c.members
+	calls, members := e.spare[:0], c.members
+	calls = append(calls, '[')
 	for _, r := range c.Requests {
 		t := r.(*Take)
 		calls = appendInts(calls, int64(len(t.Claims)))
