@@ -37,6 +37,15 @@ func TestTheRosterBelievesASmallerFleetOnlyWhenAllCouldHaveBeaten(t *testing.T) 
 	}
 }
 
+func TestAMarkerMadeByARequestThatKnewNoneDoesNotReplaceTheKnownOne(t *testing.T) {
+	var ms Markers
+	require.False(t, ms.Observe(7, "a 0 10 90 0 - - - -", "", 0x10))
+	require.False(t, ms.Observe(7, "b 0 20 a0 0 - - - -", "", 0x20))
+	require.Equal(t, "a", ms.Get(7).Incarnation)
+	require.True(t, ms.Observe(7, "c 0 20 a0 20 - - flush -", "a", 0x30))
+	require.EqualValues(t, 0x20, ms.Get(7).Lost)
+}
+
 func TestOnlyAMarkerThatWentBeforeItsTimeIsALoss(t *testing.T) {
 	var ms Markers
 	observe := func(incarnation, sent string, born, lost int64) bool {

@@ -91,6 +91,11 @@ func (ms *Markers) Observe(tag uint8, text, sent string, now int64) (lost bool) 
 		if sent != was.Incarnation && k.Born <= was.Born && k.Lost <= was.Lost {
 			return false // a late reply, from before the marker that is known
 		}
+		if sent != was.Incarnation && k.Lost == 0 {
+			// That request could not tell Redis which marker to expect. The next one will, and
+			// then Redis records any loss, and withholds slots from every replica.
+			return false
+		}
 		// A marker that is new without a loss has followed one that expired unused.
 		lost = k.Lost != 0 || k.Born < was.Expiry
 	}
