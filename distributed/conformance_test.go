@@ -65,7 +65,7 @@ func openReplicas(t *testing.T, shared redis.UniversalClient, connect func() red
 func anotherClient(first *redis.Client) *redis.Client {
 	o := first.Options()
 	return redis.NewClient(&redis.Options{
-		Addr: o.Addr, Dialer: o.Dialer, PoolSize: o.PoolSize, PipelinePoolSize: o.PoolSize,
+		Addr: o.Addr, Dialer: o.Dialer, PoolSize: o.PoolSize, PipelinePoolSize: o.PoolSize, ConnMaxIdleTime: o.ConnMaxIdleTime,
 		MaintNotificationsConfig: o.MaintNotificationsConfig,
 	})
 }

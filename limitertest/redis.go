@@ -46,6 +46,7 @@ func Miniredis(t testing.TB) (*redis.Client, *miniredis.Miniredis) {
 		Dialer:           func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, server) },
 		PoolSize:         poolSize,
 		PipelinePoolSize: poolSize,
+		ConnMaxIdleTime:  -1, // or every long sleep in fake time would cost a new connection
 		// miniredis sends none, and their queue grows with the pool.
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	})

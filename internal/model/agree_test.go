@@ -79,7 +79,7 @@ func TestLuaOnRedisAgreesWithTheModel(t *testing.T) {
 	t.Parallel()
 	addr := redistest.NewServer(t).Addr()
 	agrees(t, func(t *testing.T, p limiter.Policy) (limiter.Managed, error) {
-		client := redis.NewClient(&redis.Options{Addr: addr})
+		client := redis.NewClient(&redis.Options{Addr: addr, ConnMaxIdleTime: -1})
 		t.Cleanup(func() { require.NoError(t, client.Close()) })
 		require.NoError(t, client.FlushAll(t.Context()).Err())
 		hook := clockHook{client: client, patched: map[any]string{}}

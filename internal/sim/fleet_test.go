@@ -54,6 +54,7 @@ func (w *world) connect(number int, opts ...distributed.Option) *replica {
 	r.link = &link{server: w.server, random: w.fork(), weather: weather{latency: w.latency}, conns: map[*conn]struct{}{}}
 	options := &redis.Options{
 		Addr: "127.0.0.1:0", Dialer: r.link.dial, PoolSize: poolSize, DisableIdentity: true,
+		ReadBufferSize: 4 << 10, WriteBufferSize: 4 << 10, // thousands of connections come and go
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
 	if w.onePool {

@@ -93,10 +93,10 @@ type packet struct {
 
 // carry moves data one way. What was sent before the sender hung up still arrives.
 func (l *link) carry(c *conn, way int) {
-	packets := make(chan packet, 4096)
+	packets := make(chan packet, 256)
 	go func() {
 		defer close(packets)
-		buf := make([]byte, 16<<10)
+		buf := make([]byte, 4<<10)
 		for {
 			n, err := c.ends[way].Read(buf)
 			if err != nil {
