@@ -30,7 +30,12 @@ func (l *Limiter) TryAcquire(ctx context.Context, key string, n int64, args ...l
 
 	// The rest is a shortcut through decide for one rate. The processor finishes all earlier
 	// work before it reads the clock, and overlaps what follows, so the clock comes first.
-	now := l.clock.Now()
+	var now int64
+	if r.Aligned {
+		now = backend.WallTime()
+	} else {
+		now = l.clock.Now()
+	}
 	c := l.onlyRate.Load()
 	if key != "" || c == nil || c.Rule() != r {
 		c = l.rates.FindCached(&l.onlyRate, r, key)
@@ -38,20 +43,18 @@ func (l *Limiter) TryAcquire(ctx context.Context, key string, n int64, args ...l
 	if c == nil || !simple(r, n) || ctx.Err() != nil || l.queued(key) {
 		return l.general(ctx, key, n, args, false)
 	}
-	if r.Aligned {
-		now = backend.TimeFor(r, now)
-	}
 	if c.Value.mu.Lock(); c.Rule() != r {
 		c.Value.mu.Unlock()
 		return l.general(ctx, key, n, args, false)
 	}
 	room, wait, reset := c.Value.Take(&r.Rule, n, now)
+	end := c.Value.At
 	c.Value.mu.Unlock()
 	switch {
 	case wait > 0:
-		return l.decided(limiter.Permit(r.Refused(room, wait, reset)), limiter.ErrLimited)
-	case l.observers != nil:
-		return l.decided(limiter.Permit(r.Admitted(n, room, reset)), nil)
+		return l.decided(limiter.Permit(r.Refused(room, wait, reset).InWindow(end)), limiter.ErrLimited)
+	case l.observers != nil || r.Calendar != nil:
+		return l.decided(limiter.Permit(r.Admitted(n, room, reset).InWindow(end)), nil)
 	}
 	return limiter.Permit(r.Admitted(n, room, reset)), nil
 }

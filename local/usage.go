@@ -109,8 +109,8 @@ func (u usage) Decide(call core.Call, claims core.Claims, t engine.Terms) (limit
 	// A slot that passes from one holder to the next can take the shortcut, if its call could
 	// have done so, and no waiter or pause is in its way.
 	c, plain := &claims[0], u.plain.Load()
-	simple := c.Rule == plain && len(claims) == 1 && plain.Kind == algo.Slots && !call.Refundable
-	if simple && call.PausedUntil == 0 && t.Clear() {
+	onlySlots := c.Rule == plain && len(claims) == 1 && plain.Kind == algo.Slots && !call.Refundable
+	if onlySlots && call.PausedUntil == 0 && t.Clear() {
 		if p, ok := u.takeSlots(plain, c.Key, c.Cost); ok {
 			c.Room = core.Permit(p).Room()
 			return p, nil

@@ -6,7 +6,8 @@
 -- KEYS   the usage of n keys; their n gates; for each of the last m, whose rules have
 --        names, the counter of its own period; and for those m the counter's owner
 -- ARGV   2 is m. From 3, runs as in fast_bucket.lua, with the period in decimal and
---        whether it is aligned in place of the rate.
+--        whether it is aligned in place of the rate. A calendar gives "start end" for the
+--        latter: its window at what the sender takes for the present.
 -- Reply  as in fast_bucket.lua, with the count and the window's end for the value.
 -- A retry is not safe: it charges again.
 
@@ -19,13 +20,20 @@ for r = 3, #ARGV, 7 do
   local calls, cost, capacity, period = ARGV[r + 2] + 0, ARGV[r + 3] + 0, ARGV[r + 4] + 0, ARGV[r + 5] + 0
   local asked = min(calls, floor(capacity / cost))
   local charge = asked == 1 and ARGV[r + 3] or format('%d', asked * cost)
+  local aligned, from, to = ARGV[r + 6], nil, nil
+  if #aligned > 1 then
+    local first, last = match(aligned, '^(%d+) (%d+)$')
+    from = first + 0
+    to = last + 0
+  end
   for i = ARGV[r] + 0, ARGV[r + 1] + 0 do
     local key, used, admitted = KEYS[i], nil, asked
     local gate, owner = KEYS[count + i], i > count - named and KEYS[count + 2 * named + i]
     local left = (clear or call('EXISTS', gate, owner and KEYS[count + named + i] or gate) == 0) and call('PTTL', key) or -1
     if owner and left > 0 and attempt('GET', owner) ~= ARGV[r + 5] then left = -1 end
-    local at = now + left * 1000
+    local at, start = now + left * 1000, left == 0 and now + 999 or now
     if left > 0 and at <= now + period + SMALL_SETBACK then
+      if to and to > now and math.abs(at - to) < 1e6 then at = to end -- a time to live gives it only roughly
       used = attempt('INCRBY', key, charge)
       if type(used) ~= 'number' then -- in debt, or not a counter
         used = nil
@@ -35,9 +43,9 @@ for r = 3, #ARGV, 7 do
         call('INCRBY', key, format('%d', (admitted - asked) * cost))
         used = used >= 0 and used + admitted * cost
       end
-    elseif left == -2 or left == 0 then -- no counter, or one in its last millisecond
+    elseif (left == -2 or left == 0) and (not to or from <= start and start < to) then -- no counter, or one in its last millisecond
       used = asked * cost
-      at = ARGV[r + 6] == '1' and (floor((left == 0 and now + 999 or now) / period) + 1) * period or now + period
+      at = to or aligned == '1' and (floor(start / period) + 1) * period or now + period
       local expiry = format('%d', floor(at / 1000))
       call('SET', key, charge, 'PXAT', expiry)
       if owner then call('SET', owner, ARGV[r + 5], 'PXAT', expiry) end

@@ -1,8 +1,8 @@
 package algo
 
-// endJitter is how far two readings of one window's end can differ. Redis tells it as
+// EndJitter is how far two readings of one window's end can differ. Redis tells it as
 // a time to live, and a replica that writes back usage can move it by a round trip.
-const endJitter = 1_000_000
+const EndJitter = 1_000_000
 
 // WindowEnd returns the end of a fixed window that opens at now.
 func (r *Rule) WindowEnd(now int64) int64 {
@@ -55,7 +55,7 @@ func (s *State) waitFixed(r *Rule, ahead, cost, now int64) int64 {
 }
 
 func (s *State) refundFixed(r *Rule, n, end int64) {
-	if s.At > end+min(r.Period/2, endJitter) {
+	if s.At > end+min(r.Period/2, EndJitter) {
 		return
 	}
 	s.Used, s.Part = max(s.Used-n, 0), max(s.Part-n, 0)

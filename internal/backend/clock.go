@@ -22,10 +22,13 @@ func NewClock() Clock {
 // Now reads the monotonic clock alone, at half the cost of time.Now.
 func (c *Clock) Now() int64 { return int64((c.unix + uint64(time.Since(c.start))) / 1000) }
 
+// WallTime returns the time by which aligned windows count.
+func WallTime() int64 { return time.Now().UnixMicro() }
+
 // TimeFor returns the time by which r counts, given the monotonic time.
 func TimeFor(r *core.Rule, now int64) int64 {
 	if r.Aligned {
-		return time.Now().UnixMicro()
+		return WallTime()
 	}
 	return now
 }

@@ -43,7 +43,7 @@ func (r *Receipt) Admit(g limiter.Grant, call *core.Call, degraded bool) limiter
 
 // Denial returns the permit of a denied call. It keeps no reference to claims.
 func Denial(claims core.Claims, degraded bool) limiter.Permit {
-	if c := &claims[0]; OneStatus(claims) && c.Cause == nil {
+	if c := &claims[0]; len(claims) == 1 && c.Cause == nil {
 		return limiter.Permit(c.Permit(0, degraded))
 	}
 	r := &Receipt{Claims: append(core.Claims(nil), claims...), outage: degraded}

@@ -7,14 +7,10 @@ import (
 	"github.com/limiter/limiter/internal/core"
 )
 
-// OneStatus reports whether a permit can carry the answer to claims by itself, with nothing
-// allocated behind it.
-func OneStatus(claims core.Claims) bool { return len(claims) == 1 && claims[0].Rule.Calendar == nil }
-
 // Admission returns the permit of an admitted call that holds no slots and needs no Receipt.
 // It keeps no reference to claims.
 func Admission(call *core.Call, claims core.Claims, degraded bool) limiter.Permit {
-	if OneStatus(claims) {
+	if len(claims) == 1 {
 		return limiter.Permit(claims[0].Permit(call.N, degraded))
 	}
 	if claims[0].Rule == core.KeyQueue {

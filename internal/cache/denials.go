@@ -94,7 +94,7 @@ func (d *Denials) RecallPlain(rules *backend.Rules, key string, n int64, clock *
 		return limiter.Permit{}, false
 	}
 	age := now - last.answered
-	return limiter.Permit(c.Rule.Refused(c.Room, max(c.Retry-age, 0), max(c.Reset-age, 0))), true
+	return limiter.Permit(c.Rule.Refused(c.Room, max(c.Retry-age, 0), max(c.Reset-age, 0)).InWindow(c.Mark.At)), true
 }
 
 // Recall answers claims with a denial that still holds, if there is one.

@@ -77,7 +77,7 @@ func NewPrepaid(s *table.Sweeper, clock *backend.Clock, rules *backend.Rules, re
 // Suits reports whether a call can be paid for ahead.
 func Suits(call *core.Call, claims core.Claims) bool {
 	r := claims[0].Rule
-	return r.IsRate() && r.CountsN() && call.PausedUntil == 0 && backend.OneStatus(claims) && !backend.NeedsReceipt(call, claims)
+	return len(claims) == 1 && r.IsRate() && r.CountsN() && r.Calendar == nil && call.PausedUntil == 0 && !backend.NeedsReceipt(call, claims)
 }
 
 // tallyLocked counts as demand n tokens, and those spent since the last count.

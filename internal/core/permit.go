@@ -1,5 +1,7 @@
 package core
 
+import "github.com/limiter/limiter/internal/algo"
+
 // Permit is four words, so that it travels in registers. For a decision under
 // one rule they are the whole answer, and nothing is allocated.
 type Permit struct {
@@ -13,7 +15,8 @@ type Permit struct {
 // or else a Grant. It never changes once a Permit points to it.
 type Source struct {
 	Rule     *Rule
-	Degraded bool // with a Rule: it decided without Redis
+	Degraded bool  // with a Rule: it decided without Redis
+	end      int64 // with a Rule that has a calendar: of the window in which it decided
 	Slot     Slot
 	Grant    interface{ Release() } // a limiter.Grant
 }
@@ -43,7 +46,30 @@ func (c *Claim) Permit(granted int64, degraded bool) Permit {
 	if degraded {
 		p.source = &c.Rule.degraded
 	}
+	return p.InWindow(c.Mark.At)
+}
+
+// InWindow returns p with the end of the window in which it was decided, if its rule has a
+// calendar. Its status needs that to tell the window's length.
+func (p Permit) InWindow(end int64) Permit {
+	if p.source.Rule.Calendar != nil {
+		p.source = p.source.inWindow(end)
+	}
 	return p
+}
+
+// inWindow returns a copy of s with an end. The calls of one window share that copy.
+func (s *Source) inWindow(end int64) *Source {
+	shared := s.Rule.latest
+	if shared == nil {
+		return &Source{Rule: s.Rule, Degraded: s.Degraded, end: end}
+	}
+	last := shared.Load()
+	if last == nil || last.Rule != s.Rule || last.Degraded != s.Degraded || max(end-last.end, last.end-end) > algo.EndJitter {
+		last = &Source{Rule: s.Rule, Degraded: s.Degraded, end: end}
+		shared.Store(last)
+	}
+	return last
 }
 
 // Permit returns the permit for n slots that s stands behind.
@@ -82,7 +108,7 @@ func (s *grantSlot) Free(int64) { s.Grant.Release() }
 // Status returns the answer that p carries for its Source's Rule.
 func (p Permit) Status() Status {
 	c := Claim{Rule: p.source.Rule}
-	c.Room = p.room
+	c.Room, c.Mark.At = p.room, p.source.end
 	if p.verdict >= 0 {
 		c.Denied, c.Retry, c.Paused = true, p.verdict/2, p.verdict%2 == 1
 	}

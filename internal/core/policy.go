@@ -22,7 +22,7 @@ type Policy struct {
 // Plan is a valid policy. It never changes.
 type Plan struct {
 	Rules []*Rule // in the author's order
-	Plain *Rule   // the only rule, if it counts n by the call's key and needs no calendar
+	Plain *Rule   // the only rule, if it counts n by the call's key
 	Rates bool    // whether any rule is a rate
 	Slots bool    // whether any rule limits concurrency
 	Hash  uint64  // of its text
@@ -92,7 +92,7 @@ func compile(specs []Spec, most int) Policy {
 	})
 	if first := p.claimed[0]; !first.Own() {
 		p.claimed = slices.Insert(p.claimed, 0, KeyQueue)
-	} else if len(p.Rules) == 1 && first.Spec.Unit == "" && first.Calendar == nil {
+	} else if len(p.Rules) == 1 && first.Spec.Unit == "" {
 		p.Plain, first.Twin = first, first.alloc()
 	}
 	return Policy{plan: p}

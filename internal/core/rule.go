@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/limiter/limiter/internal/algo"
@@ -58,6 +59,7 @@ type Rule struct {
 	Twin *Rule
 
 	source, degraded Source
+	latest           *atomic.Pointer[Source] // for InWindow; nil unless many calls have its calendar
 }
 
 // KeyQueue stands for the queue and the pause of a call's own key.
@@ -149,7 +151,7 @@ func NewRule(s Spec, index int) *Rule {
 	case s.Kind == algo.Bucket:
 		r.SetRate(s.Limit, r.Period)
 	case calendar != nil:
-		r.Period = calendar.Longest()
+		r.Period, r.latest = calendar.Longest(), new(atomic.Pointer[Source])
 	}
 	text := s.String()
 	r.Label, r.Escaped = cmp.Or(s.Name, text), url.QueryEscape(text)
@@ -197,6 +199,7 @@ func (r Rule) alloc() *Rule {
 // anchored returns a monthly r whose windows start on t's day and time of day.
 func (r *Rule) anchored(t time.Time) *Rule {
 	moved := r.alloc()
+	moved.latest = nil
 	hour, minute, second := t.Clock()
 	clock := time.Duration(hour*3600+minute*60+second)*time.Second + time.Duration(t.Nanosecond()).Truncate(time.Millisecond)
 	moved.Calendar = &algo.Calendar{Span: algo.Month, Zone: t.Location(), Day: t.Day(), Clock: clock}

@@ -88,12 +88,10 @@ func (ms *Markers) Observe(tag uint8, text, sent string, now int64) (lost bool) 
 		k.Losses, k.Intact = was.Losses, was.Intact
 	}
 	if was != nil && was.Incarnation != k.Incarnation {
-		if sent != was.Incarnation && k.Born <= was.Born && k.Lost <= was.Lost {
-			return false // a late reply, from before the marker that is known
-		}
-		if sent != was.Incarnation && k.Lost == 0 {
-			// That request could not tell Redis which marker to expect. The next one will, and
-			// then Redis records any loss, and withholds slots from every replica.
+		// A request that did not know the last marker may be a late one, from before it. Nor could
+		// it have Redis record a loss, and withhold slots from every replica. The next one will.
+		late, unrecorded := k.Born <= was.Born && k.Lost <= was.Lost, k.Lost == 0
+		if sent != was.Incarnation && (late || unrecorded) {
 			return false
 		}
 		// A marker that is new without a loss has followed one that expired unused.

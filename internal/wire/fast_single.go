@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -61,9 +62,15 @@ func (e *encoder) fastSingle(c *Call) {
 		}
 		r := t.Claims[0].Rule
 		e.argv = append(e.argv, int(c.groups[start].key), int(g.key), int(g.size), t.Claims[0].Cost, r.Capacity)
-		if r.Kind == algo.Fixed {
+		switch {
+		case r.Calendar != nil:
+			// A day or a week in a time zone shares its count with the same window outside one.
+			period := cmp.Or(r.Spec.Window.Microseconds(), r.Period)
+			from, to := r.Calendar.Window(e.env.Now)
+			e.argv = append(e.argv, period, strconv.FormatInt(from, 10)+" "+strconv.FormatInt(to, 10))
+		case r.Kind == algo.Fixed:
 			e.argv = append(e.argv, r.Period, bit(r.Aligned))
-		} else {
+		default:
 			e.argv = append(e.argv, e.rateOf(&r.Rule))
 		}
 		start = i + 1

@@ -103,7 +103,7 @@ func (t *Take) chooseScript() scriptID {
 		slots = slots || c.Rule.Kind == algo.Slots
 	}
 	c := &t.Claims[0]
-	single := len(t.Claims) == 1 && c.Cost > 0 && c.Rule.Calendar == nil
+	single := len(t.Claims) == 1 && c.Cost > 0
 	switch {
 	case slots && single:
 		return slotsScript
