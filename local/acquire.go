@@ -20,7 +20,7 @@ func (l *Limiter) TryAcquire(ctx context.Context, key string, n int64, args ...l
 	case r == nil:
 		return l.general(ctx, key, n, args, false)
 	case r.Kind == algo.Slots:
-		if simple(r, n) && ctx.Err() == nil && l.observers == nil && !l.queued(key) {
+		if simple(r, n) && ctx.Err() == nil && l.observers == nil && !l.queues.Has(key) {
 			if p, ok := l.takeSlots(r, key, n); ok {
 				return p, nil
 			}
@@ -40,7 +40,7 @@ func (l *Limiter) TryAcquire(ctx context.Context, key string, n int64, args ...l
 	if key != "" || c == nil || c.Rule() != r {
 		c = l.rates.FindCached(&l.onlyRate, r, key)
 	}
-	if c == nil || !simple(r, n) || ctx.Err() != nil || l.queued(key) {
+	if c == nil || !simple(r, n) || ctx.Err() != nil || l.queues.Has(key) {
 		return l.general(ctx, key, n, args, false)
 	}
 	if c.Value.mu.Lock(); c.Rule() != r {
@@ -67,7 +67,7 @@ func (l *Limiter) Acquire(ctx context.Context, key string, n int64, args ...limi
 	}
 	switch {
 	case r == nil: // no shortcut
-	case l.queued(key):
+	case l.queues.Has(key):
 		return l.decided(l.wait(ctx, key, n, args))
 	case l.observers != nil || !simple(r, n) || ctx.Err() != nil: // nor here
 	case r.Kind == algo.Slots:
@@ -93,10 +93,6 @@ func (l *Limiter) plainUsing(args []limiter.Arg) *core.Rule {
 
 // simple reports whether n is valid under r. A key needs no check where it has a cell.
 func simple(r *core.Rule, n int64) bool { return uint64(n-1) < uint64(r.Capacity) }
-
-func (l *Limiter) queued(key string) bool {
-	return !l.queues.Empty() && l.queues.Has(core.KeyQueue, key)
-}
 
 func (l *Limiter) general(ctx context.Context, key string, n int64, args []limiter.Arg, wait bool) (limiter.Permit, error) {
 	return l.decided(l.acquire(ctx, key, n, args, wait))

@@ -58,13 +58,18 @@ func (qs *Queues) Init(c Config) {
 // Empty reports whether there is no queue at all.
 func (qs *Queues) Empty() bool { return qs.table.Empty() }
 
-// Has reports whether anyone may be waiting on a key or scope value.
-func (qs *Queues) Has(queue *core.Rule, key string) bool { return qs.table.Find(queue, key) != nil }
+// Has reports whether anyone may be waiting on a key.
+func (qs *Queues) Has(key string) bool { return !qs.table.Empty() && qs.hasQueue(key) }
+
+// hasQueue stays out of line, which leaves Has small enough to be inlined in every call.
+//
+//go:noinline
+func (qs *Queues) hasQueue(key string) bool { return qs.table.Find(core.KeyQueue, key) != nil }
 
 // InWayOf reports whether anyone may be waiting in a queue of claims.
 func (qs *Queues) InWayOf(claims core.Claims) bool {
 	for i := 0; i < len(claims) && !qs.Empty(); i++ {
-		if claims.Opens(i) && qs.Has(claims[i].Rule.Queue, claims[i].Key) {
+		if claims.Opens(i) && qs.table.Find(claims[i].Rule.Queue, claims[i].Key) != nil {
 			return true
 		}
 	}

@@ -122,12 +122,11 @@ func (r *Remote) finish(ctx context.Context, f *flight, since int64, call *core.
 // Take decides a call, or makes an attempt for a waiter, and answers its claims. From is
 // the claim at whose queue a waiter has stopped, if it has been woken there, or else 0.
 func (r *Remote) Take(ctx context.Context, class store.Class, call *core.Call, terms *wire.Terms, claims core.Claims, from int) (res Result, err error) {
-	asked := r.link.Clock().Now()
 	claims[0].Cause = nil
 	if call.Least < call.N && class == store.Try && terms.Action == wire.Charge && !call.Plan.Slots {
-		res, err = r.takePart(ctx, call, terms, claims, asked)
+		res, err = r.takePart(ctx, call, terms, claims)
 	} else {
-		res, err = r.take(ctx, class, call, terms, claims, from, asked)
+		res, err = r.take(ctx, class, call, terms, claims, from)
 	}
 	if len(res.Others) > 0 && err == nil && !res.Passed && res.Paused == 0 && terms.Action != wire.Look {
 		r.blame(ctx, *call, terms.Waiter.Ticket == 0, claims, &res)
@@ -135,8 +134,8 @@ func (r *Remote) Take(ctx context.Context, class store.Class, call *core.Call, t
 	return res, err
 }
 
-func (r *Remote) take(ctx context.Context, class store.Class, call *core.Call, terms *wire.Terms, claims core.Claims, from int, asked int64) (res Result, err error) {
-	res.Asked = asked
+func (r *Remote) take(ctx context.Context, class store.Class, call *core.Call, terms *wire.Terms, claims core.Claims, from int) (res Result, err error) {
+	res.Asked = terms.Asked
 	if !r.link.Spans(claims) {
 		f := r.start(class, terms, claims, r.crowded.has(claims, res.Asked))
 		err = r.finish(ctx, f, res.Asked, call, &res)

@@ -33,6 +33,7 @@ type Take struct {
 
 // Terms is what a Take asks, beside its claims.
 type Terms struct {
+	Asked    int64 // when, by the sender's clock
 	Action   Action
 	Priority int8
 	N        int64 // the most that it takes of the rules that count n
@@ -256,6 +257,7 @@ func Age(since, now int64) int64 {
 
 // Fill sets the terms that follow from a call, at the time now.
 func (t *Terms) Fill(call *core.Call, now int64) {
+	t.Asked = now
 	t.Priority, t.N, t.Age, t.Refunds = call.Priority, call.N, Age(call.Since, now), call.Refundable || call.Costed
 	if call.PausedUntil != 0 {
 		t.Paused = max(call.PausedUntil-now, 0)
