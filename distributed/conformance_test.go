@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"os"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -80,18 +82,21 @@ func TestConformanceOnMiniredis(t *testing.T) {
 	}})
 }
 
-func TestConformanceOnRedis(t *testing.T) {
-	server := redistest.NewServer(t)
-	shared := server.Client()
-	limitertest.Conformance(t, limitertest.Harness{RealTime: true, NewStore: func(t *testing.T) limitertest.Open {
-		return openReplicas(t, shared, func() redis.UniversalClient { return server.Client() }, busyMachine)
-	}})
-}
-
-func TestConformanceOnCluster(t *testing.T) {
-	cluster := redistest.NewCluster(t)
-	shared := cluster.Client()
-	limitertest.Conformance(t, limitertest.Harness{RealTime: true, Sharded: true, NewStore: func(t *testing.T) limitertest.Open {
-		return openReplicas(t, shared, func() redis.UniversalClient { return cluster.Client() }, busyMachine)
-	}})
+func TestConformanceOnServers(t *testing.T) {
+	server, cluster := redistest.NewServer(t), redistest.NewCluster(t)
+	var both sync.WaitGroup
+	for name, connect := range map[string]func() redis.UniversalClient{
+		"Redis":   func() redis.UniversalClient { return server.Client() },
+		"Cluster": func() redis.UniversalClient { return cluster.Client() },
+	} {
+		shared := connect()
+		h := limitertest.Harness{RealTime: true, Sharded: name == "Cluster", NewStore: func(t *testing.T) limitertest.Open {
+			return openReplicas(t, shared, connect, busyMachine)
+		}}
+		both.Go(func() { t.Run(name, func(t *testing.T) { limitertest.Conformance(t, h) }) })
+		if os.Getenv("CI") != "" { // where the race detector leaves time for only one
+			both.Wait()
+		}
+	}
+	both.Wait()
 }

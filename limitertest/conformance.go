@@ -108,8 +108,8 @@ var groups = []group{
 const atOnce = 32
 
 // Conformance tests a back end against the contract that packages local and
-// distributed keep. It looks for leaked goroutines, so do not call it from a
-// parallel test.
+// distributed keep. It looks for leaked goroutines, so nothing but other calls
+// to Conformance may run beside it.
 //
 // Priorities, fair rules, calendars, partial grants, controls and Shutdown are tested
 // only if the limiter is a [limiter.Operator].
@@ -117,13 +117,26 @@ const atOnce = 32
 // In real time, periods are halved and times have a tolerance of 0.2 s. In simulated
 // time each scenario runs with one client and then, unless -short is given, with three.
 func Conformance(t *testing.T, h Harness) {
+	h.runGroups(t, false, process.RLocker())
+	h.runGroups(t, true, &process)
+}
+
+// process lets suites run side by side, except for the scenarios that need to be alone.
+var process sync.RWMutex
+
+func (h Harness) runGroups(t *testing.T, alone bool, lock sync.Locker) {
+	lock.Lock()
+	defer lock.Unlock()
 	var wg sync.WaitGroup
+	defer wg.Wait()
 	turns := make(chan struct{}, atOnce)
 	for _, g := range groups {
+		if g.alone != alone {
+			continue
+		}
 		g.each(func(name, kind string, play func(*scene)) {
 			run := func() { t.Run(name, func(t *testing.T) { h.run(t, g, kind, play) }) }
-			if g.alone || !h.RealTime {
-				wg.Wait()
+			if alone || !h.RealTime {
 				run()
 				return
 			}
@@ -134,7 +147,6 @@ func Conformance(t *testing.T, h Harness) {
 			})
 		})
 	}
-	wg.Wait()
 }
 
 func (g group) each(visit func(name, kind string, play func(*scene))) {

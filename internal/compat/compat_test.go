@@ -24,9 +24,15 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestTheVersionsShareABudgetInAnOutage(t *testing.T) {
+func TestTheVersionsShareABudget(t *testing.T) {
 	t.Parallel()
 	program := buildReleased(t)
+	t.Run("in an outage", func(t *testing.T) { shareInAnOutage(t, program) })
+	shareOnEachStore(t, program)
+}
+
+func shareInAnOutage(t *testing.T, program string) {
+	t.Parallel()
 	s := redistest.NewServer(t)
 	old, _ := startReleased(t, program, []string{s.Addr()})
 	versions := []replica{old, startCurrent(t, []string{s.Addr()}), startCurrent(t, []string{s.Addr()})}
@@ -43,12 +49,14 @@ func TestTheVersionsShareABudgetInAnOutage(t *testing.T) {
 	require.Equal(t, 10, admitted)
 }
 
-func TestTheVersionsShareABudget(t *testing.T) {
-	t.Parallel()
-	program := buildReleased(t)
-	for store, addrs := range map[string][]string{"server": {redistest.NewServer(t).Addr()}, "cluster": redistest.NewCluster(t).Addrs()} {
+func shareOnEachStore(t *testing.T, program string) {
+	for store, start := range map[string]func(*testing.T) []string{
+		"server":  func(t *testing.T) []string { return []string{redistest.NewServer(t).Addr()} },
+		"cluster": func(t *testing.T) []string { return redistest.NewCluster(t).Addrs() },
+	} {
 		t.Run(store, func(t *testing.T) {
 			t.Parallel()
+			addrs := start(t)
 			old, kill := startReleased(t, program, addrs)
 			head := startCurrent(t, addrs)
 			for order, pair := range map[string][2]replica{"released first": {old, head}, "released second": {head, old}} {

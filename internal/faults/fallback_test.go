@@ -309,18 +309,19 @@ func TestAPauseOutlastsRedis(t *testing.T) {
 func TestOneReplicaCutOffAddsItsShareOfARate(t *testing.T) {
 	t.Parallel()
 	f := linkedFleet(t, redistest.NewServer(t), 5, "100/s", withFallback, defaultTimeout)
+	first := mark{at: time.Now()} // only now is it known what the bucket holds
 	calls := flood(t, f, key)
 	calls.awaitExhausted(t, f)
 	time.Sleep(counted)
 
-	start, before := calls.mark(), calls.progress[0].Load()
+	cut, before := time.Now(), calls.progress[0].Load()
 	f[0].link.Cut()
 	time.Sleep(5 * time.Second)
-	alone := float64(calls.progress[0].Load() - before)
-	admitted, seconds := calls.since(start)
+	alone, seconds := float64(calls.progress[0].Load()-before), time.Since(cut).Seconds()
+	admitted, whole := calls.since(first)
 	calls.finish(t)
 
-	bound := (100 + 20) * (seconds + spread)
+	bound := 100 + 100*whole + 20*(seconds+spread)
 	t.Logf("one of 5 cut off for %.2f s: %.0f admitted, %.0f of them by that replica; bound %.0f", seconds, admitted, alone, bound)
 	assert.LessOrEqual(t, admitted, bound)
 	assert.InDelta(t, 20*seconds, alone, 10)

@@ -1,14 +1,17 @@
 package faults
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,9 +82,29 @@ func liveHeap() uint64 {
 	return stats.HeapAlloc
 }
 
-// Not parallel, so that the heap is this test's alone. The seed fixes the
-// faults and their lengths, though not how calls interleave with them.
+// The test runs in a process of its own, so that the heap is its alone. It is among the
+// longest, so that starts before t.Parallel puts it in the queue.
 func TestRandomFaults(t *testing.T) {
+	const inChild = "LIMITER_TEST_ALONE"
+	if os.Getenv(inChild) != "" || testing.Short() {
+		randomFaults(t)
+		return
+	}
+	var out bytes.Buffer
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^TestRandomFaults$")
+	child.Env, child.Stdout, child.Stderr = append(os.Environ(), inChild+"=1"), &out, &out
+	require.NoError(t, child.Start())
+	t.Parallel()
+	err := child.Wait()
+	t.Log("\n", &out)
+	require.NoError(t, err)
+	if strings.Contains(out.String(), "--- SKIP") {
+		t.SkipNow()
+	}
+}
+
+// The seed fixes the faults and their lengths, though not how calls interleave with them.
+func randomFaults(t *testing.T) {
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("LIMITER_TEST_CHAOS"), "8s"))
 	require.NoError(t, err, "LIMITER_TEST_CHAOS")
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("LIMITER_TEST_SEED"), "1"), 10, 64)
