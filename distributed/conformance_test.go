@@ -75,11 +75,14 @@ func anotherClient(first *redis.Client) *redis.Client {
 // busyMachine is a timeout that keeps a slow test from looking like an outage.
 const busyMachine = 20 * time.Second
 
+// Apart, since go-redis pools timers, and those of simulated time must not meet real ones.
 func TestConformanceOnMiniredis(t *testing.T) {
-	limitertest.Conformance(t, limitertest.Harness{NewStore: func(t *testing.T) limitertest.Open {
-		shared := limitertest.Redis(t)
-		return openReplicas(t, shared, func() redis.UniversalClient { return anotherClient(shared) }, 250*time.Millisecond)
-	}})
+	redistest.Apart(t, func(t *testing.T) {
+		limitertest.Conformance(t, limitertest.Harness{NewStore: func(t *testing.T) limitertest.Open {
+			shared := limitertest.Redis(t)
+			return openReplicas(t, shared, func() redis.UniversalClient { return anotherClient(shared) }, 250*time.Millisecond)
+		}})
+	})
 }
 
 func TestConformanceOnServers(t *testing.T) {

@@ -152,10 +152,11 @@ func TestASlotMigrationUnderLoadLosesNoUsageAndNoLease(t *testing.T) {
 
 func TestOneClusterNodeDownAffectsOnlyItsKeys(t *testing.T) {
 	t.Parallel()
+	var cases longCases
+	defer cases.Wait()
 	// Each node in turn, so that one of them has the limiter's own keys.
 	for i, fault := range []string{"killed", "frozen", "killed"} {
-		t.Run(fmt.Sprint(fault, i), func(t *testing.T) {
-			t.Parallel()
+		cases.start(t, fmt.Sprint(fault, i), func(t *testing.T) {
 			c := redistest.NewCluster(t)
 			victim := c.Nodes[i]
 			second := distributed.WithTimeout(time.Second)

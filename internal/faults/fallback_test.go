@@ -73,9 +73,10 @@ var outages = map[string]struct {
 
 func TestAFlappingRedisMintsNothing(t *testing.T) {
 	t.Parallel()
+	var cases longCases
+	defer cases.Wait()
 	for kind, outage := range outages {
-		t.Run(kind, func(t *testing.T) {
-			t.Parallel()
+		cases.start(t, kind, func(t *testing.T) {
 			const flaps = 10
 			s := redistest.NewServer(t)
 			f := linkedFleet(t, s, 5, "100/s", withFallback, defaultTimeout)

@@ -114,14 +114,17 @@ func TestAProxysOwnOutageErrorsAreAnOutage(t *testing.T) {
 		"ERR Connection refused", "ERR Connection timed out", "ERR Broken pipe", "ERR Host is down", // twemproxy
 		"ERR backend conn failure, EOF", // Codis
 	} {
-		client, server := limitertest.Miniredis(t)
-		r := open(t, client, "100/day", withFallback)
-		r.take(t, key, 1)
-		server.SetError(reply)
-		assert.True(t, r.take(t, key, 1).Degraded(), reply)
-		r.awaitOutage(t)
-		server.SetError("")
-		r.awaitRecovery(t)
+		t.Run(reply, func(t *testing.T) {
+			t.Parallel()
+			client, server := limitertest.Miniredis(t)
+			r := open(t, client, "100/day", withFallback)
+			r.take(t, key, 1)
+			server.SetError(reply)
+			assert.True(t, r.take(t, key, 1).Degraded())
+			r.awaitOutage(t)
+			server.SetError("")
+			r.awaitRecovery(t)
+		})
 	}
 }
 

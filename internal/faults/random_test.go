@@ -1,17 +1,14 @@
 package faults
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -82,26 +79,8 @@ func liveHeap() uint64 {
 	return stats.HeapAlloc
 }
 
-// The test runs in a process of its own, so that the heap is its alone. It is among the
-// longest, so that starts before t.Parallel puts it in the queue.
-func TestRandomFaults(t *testing.T) {
-	const inChild = "LIMITER_TEST_ALONE"
-	if os.Getenv(inChild) != "" || testing.Short() {
-		randomFaults(t)
-		return
-	}
-	var out bytes.Buffer
-	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^TestRandomFaults$")
-	child.Env, child.Stdout, child.Stderr = append(os.Environ(), inChild+"=1"), &out, &out
-	require.NoError(t, child.Start())
-	t.Parallel()
-	err := child.Wait()
-	t.Log("\n", &out)
-	require.NoError(t, err)
-	if strings.Contains(out.String(), "--- SKIP") {
-		t.SkipNow()
-	}
-}
+// Apart, so that the heap is this test's alone.
+func TestRandomFaults(t *testing.T) { redistest.Apart(t, randomFaults) }
 
 // The seed fixes the faults and their lengths, though not how calls interleave with them.
 func randomFaults(t *testing.T) {

@@ -353,3 +353,11 @@ func eachRate(t *testing.T, limit string, test func(t *testing.T, policy string)
 		})
 	}
 }
+
+// longCases runs subtests side by side, and at once. With t.Parallel they would
+// join the back of the queue, and the whole run would wait for them.
+type longCases struct{ sync.WaitGroup }
+
+func (c *longCases) start(t *testing.T, name string, test func(*testing.T)) {
+	c.Go(func() { t.Run(name, test) })
+}

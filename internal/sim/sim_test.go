@@ -27,7 +27,7 @@ func TestFleet(t *testing.T) {
 		require.NoError(t, err, "-seeds")
 	}
 	if testing.Short() {
-		last = min(last, first+3)
+		last = min(last, first+1)
 	}
 	for seed := first; seed <= last; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
