@@ -21,6 +21,11 @@ func Apart(t *testing.T, test func(*testing.T)) {
 	}
 	var out bytes.Buffer
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	flag.Visit(func(f *flag.Flag) {
+		if f.Name == "test.timeout" || !strings.HasPrefix(f.Name, "test.") {
+			child.Args = append(child.Args, "-"+f.Name+"="+f.Value.String())
+		}
+	})
 	child.Stdout, child.Stderr = &out, &out
 	require.NoError(t, child.Start())
 	t.Parallel()

@@ -25,7 +25,7 @@ func staged(t *testing.T, test func(t *testing.T, w *world)) {
 		defer w.end()
 		test(t, w)
 	})
-	runtime.GC() // as in TestFleet
+	runtime.GC() // as in simulateSeeds
 	runtime.GC()
 }
 

@@ -13,11 +13,20 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/limiter/limiter/internal/redistest"
 )
 
 var seeds = flag.String("seeds", "1-24", "the seed to run, or the first and the last as in 1-1000")
 
-func TestFleet(t *testing.T) {
+// One process can run only one seed at a time, so a second takes half of them.
+func TestFleetOnOddSeeds(t *testing.T) {
+	redistest.Apart(t, func(t *testing.T) { simulateSeeds(t, 1) })
+}
+
+func TestFleetOnEvenSeeds(t *testing.T) { simulateSeeds(t, 0) }
+
+func simulateSeeds(t *testing.T, parity int) {
 	from, to, many := strings.Cut(*seeds, "-")
 	first, err := strconv.Atoi(from)
 	require.NoError(t, err, "-seeds")
@@ -29,7 +38,7 @@ func TestFleet(t *testing.T) {
 	if testing.Short() {
 		last = min(last, first+1)
 	}
-	for seed := first; seed <= last; seed++ {
+	for seed := first + (first+parity)%2; seed <= last; seed += 2 {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { simulate(t, uint64(seed)) })
 			// go-redis pools its timers, and one must not pass from this bubble to the next.
