@@ -47,7 +47,7 @@ func adapterRows() []*row {
 
 	rows := []*row{
 		{name: "http-middleware", work: "Middleware with the peers' three headers", policy: hourly + " fixed", keys: 10_000, key: address,
-			sides: []side{ourHTTP(httplimit.WithHeaders(httplimit.XRateLimit)), chi, ululeHTTP}, floor: []side{requestAndHeaders}, bare: &bareHTTP,
+			sides: []side{ourHTTP(httplimit.WithHeaders(httplimit.XRateLimit)), chi, ululeHTTP}, floor: []side{requestAndHeaders, requestAndCount}, bare: &bareHTTP,
 			goals: []goal{lower(added, chi, 1.5), lower(added, ululeHTTP, 2)}, headline: "HTTP middleware"},
 		{name: "http-middleware-default", work: "Middleware with its default five headers", policy: hourly, keys: 10_000, key: address,
 			sides: []side{ourHTTP(), chi, ululeHTTP}, bare: &bareHTTP, goals: []goal{lower(added, chi, 1)}},

@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"math/bits"
 	"net/http"
+	"net/netip"
 	"strconv"
 	"sync"
 	"time"
@@ -145,6 +146,33 @@ var requestAndHeaders = handler("the request's copy and the headers alone", func
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			h, values := w.Header(), []string{"1000000", "999999", strconv.FormatInt(time.Now().Unix(), 10)}
+			h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[:1], values[1:2], values[2:]
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), permitKey{}, h)))
+		})
+	}
+})
+
+// requestAndCount adds the least that a limit by address takes: the address, the clock, and a lock
+// that is found as in clockAndKeyedLock. Its headers tell of the count.
+var requestAndCount = handler("the same with the address, the clock, a hash and a mutex", func(r *run) middleware {
+	type permitKey struct{}
+	seed, cells := maphash.MakeSeed(), make([]struct {
+		mu   sync.Mutex
+		used int64
+		_    [48]byte
+	}, 1<<bits.Len(uint(r.keys)))
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			cell := &cells[maphash.Comparable(seed, must(netip.ParseAddrPort(r.RemoteAddr)).Addr().As4())&uint64(len(cells)-1)]
+			now := time.Now()
+			cell.mu.Lock()
+			cell.used++
+			left := 1_000_000 - cell.used
+			cell.mu.Unlock()
+			var room [40]byte
+			digits := strconv.AppendInt(room[:0], left, 10)
+			text := string(strconv.AppendInt(digits, now.Unix(), 10))
+			h, values := w.Header(), []string{"1000000", text[:len(digits)], text[len(digits):]}
 			h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[:1], values[1:2], values[2:]
 			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), permitKey{}, h)))
 		})

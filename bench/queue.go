@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/bsm/redislock"
+	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -50,6 +51,50 @@ func lockReplica(r *run) replica {
 				}
 			}
 		}
+	}
+}
+
+var (
+	joinLine = redis.NewScript(`
+if redis.call('INCR', KEYS[1]) <= ARGV[1] + 0 then return 1 end
+redis.call('RPUSH', KEYS[2], ARGV[2])
+return 0`)
+	leaveLine = redis.NewScript(`
+redis.call('DECR', KEYS[1])
+local first = redis.call('LPOP', KEYS[2])
+if first then redis.call('PUBLISH', string.match(first, '%S+'), first) end
+return 0`)
+)
+
+// lineReplica is a floor: the least that serves waiters in order. It has a counter, a list and
+// a message for each grant. It has no leases, so a caller that dies or leaves takes a slot with it.
+func lineReplica(r *run) replica {
+	var (
+		waiters sync.Map
+		last    atomic.Int64
+	)
+	name, keys, client := strconv.FormatUint(rand.Uint64(), 36), []string{"count", "line"}, r.client(min(r.callers, maxPool)/replicas)
+	must(joinLine.Load(ctx, client).Result())
+	must(leaveLine.Load(ctx, client).Result())
+	grants := r.client(0).Subscribe(ctx, name)
+	must(grants.Receive(ctx))
+	r.closes(grants)
+	go func() {
+		for m, err := grants.ReceiveMessage(ctx); err == nil; m, err = grants.ReceiveMessage(ctx) {
+			if granted, ok := waiters.Load(m.Payload); ok {
+				close(granted.(chan struct{}))
+			}
+		}
+	}()
+	return func(context.Context) (func(), error) {
+		id, granted := name+" "+strconv.FormatInt(last.Add(1), 10), make(chan struct{})
+		waiters.Store(id, granted)
+		defer waiters.Delete(id)
+		free, err := joinLine.EvalSha(ctx, client, keys, r.rules[0].Limit, id).Bool()
+		if err == nil && !free {
+			<-granted
+		}
+		return func() { check(leaveLine.EvalSha(ctx, client, keys).Err()) }, err
 	}
 }
 

@@ -98,7 +98,7 @@ func redisRows() []*row {
 			sides: []side{bucketCommands, redisRate, redisRateTuned}},
 		{name: "redis-fixed", work: "Fixed window", policy: daily + " fixed", store: single, callers: 256, keys: 10_000,
 			sides: fixedSides, floor: []side{fixedCommands}, goals: []goal{faster(ululeRedis, 4), faster(ululeTuned, 2.5)}, headline: "Redis, fixed window"},
-		{name: "redis-one-key", work: "One key", policy: deep, store: single, callers: 256,
+		{name: "redis-one-key", work: "One key", policy: deep, store: single, callers: 256, stride: hotStride,
 			sides: tunedSides, floor: []side{sharedPing}, goals: []goal{faster(redisRateTuned, 12)}, headline: "Redis, one key"},
 		{name: "redis-three", work: "Three rules", policy: threeRedis, store: single, callers: 256, keys: 10_000,
 			sides: []side{ours(onRedis(), tryWithOrg), three}, floor: []side{jointCommands}, goals: []goal{faster(three, 4)}, headline: "Redis, three rules"},
@@ -124,7 +124,7 @@ func semaphoreRow(name, work string, job time.Duration, headline string) *row {
 		show, lead = append([]*metric{slotsBusy}, show...), 1
 	}
 	return &row{name: name, work: work, policy: "8 concurrent", store: single, callers: 64, headline: headline,
-		sides: []side{jobs(us, ourReplica, job), locks}, show: show,
+		sides: []side{jobs(us, ourReplica, job), locks}, floor: []side{jobs("a counter, a list and a message alone", lineReplica, job)}, show: show,
 		goals: []goal{faster(locks, lead), lower(sent, locks, 5), atMost(outOfOrder, 0)}}
 }
 

@@ -347,6 +347,27 @@ func TestAServerClockSetBackAnHourCostsOneRefill(t *testing.T) {
 	})
 }
 
+func TestTheServersClockChoosesTheMonth(t *testing.T) {
+	const day = 24 * time.Hour
+	for _, policy := range []string{"5/month", "5/month as quota"} {
+		// The replica's clock is at the start of January 2000.
+		for skew, want := range map[time.Duration][2]time.Duration{
+			-32 * day:    {day, 30 * day},
+			-time.Second: {time.Second, 31 * day},
+			day:          {30 * day, 31 * day},
+			31 * day:     {29 * day, 29 * day},
+			91 * day:     {30 * day, 30 * day},
+		} {
+			onMiniredis(t, policy, func(r miniRig) {
+				r.redis.SetTime(time.Now().Add(skew))
+				for _, status := range []limiter.Status{r.pass("k", 2).Status(), r.pass("k", 3).Status(), r.deny("k"), r.deny("k")} {
+					require.Equal(r.t, want, [2]time.Duration{status.ResetAfter, status.Window}, "%s, %v ahead", policy, skew)
+				}
+			})
+		}
+	}
+}
+
 func TestTenIdleYearsOverflowNothing(t *testing.T) {
 	onMiniredis(t, "1000000000/s", func(r miniRig) {
 		r.pass("k", 1e9)

@@ -53,6 +53,18 @@ var calendars = scenarios{
 		s.spentUntil("2000-03-01T00:00:00Z", 29*day)
 		require.Equal(s, 31*day, s.peek("k")[0].ResetAfter)
 	},
+	"each permit tells of the month in which it was decided": func(s *scene) {
+		s.onCalendar("3/month")
+		var permits []limiter.Permit
+		for _, date := range []string{"2000-01-31T00:00:00Z", "2000-02-29T00:00:00Z", "2000-03-31T00:00:00Z"} {
+			s.onDate(date)
+			permits = append(permits, s.pass("k", 1), s.pass("k", 2), s.deny("k", 1), s.deny("k", 1), s.deny("k", 1))
+		}
+		for i, p := range permits {
+			require.Equal(s, []time.Duration{31 * day, 29 * day, 31 * day}[i/5], p.Status().Window)
+			require.Equal(s, day, p.Status().ResetAfter)
+		}
+	},
 	"an anchor on the 31st is the last day of a shorter month": func(s *scene) {
 		s.onCalendar("3/month")
 		anchor := s.anchor("UTC", "1999-08-31T09:30:00Z")

@@ -52,7 +52,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 }
 
 func TestADecisionOnAKnownKeyAllocatesNothing(t *testing.T) {
-	for _, rule := range []string{"%d/day", "%d/day fixed", "%d/day fixed aligned", "%d/day sliding", "%d concurrent"} {
+	for _, rule := range []string{"%d/day", "%d/day fixed", "%d/day fixed aligned", "%d/day sliding", "%d/month in Asia/Tokyo", "%d concurrent"} {
 		for _, key := range []string{"", "k"} {
 			synctest.Test(t, func(t *testing.T) {
 				var l limiter.Limiter = open(t, fmt.Sprintf(rule, 1000))
