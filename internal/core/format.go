@@ -47,7 +47,7 @@ func (s Spec) String() string {
 // fixedPeriod returns the text of a fixed window after the slash.
 func (s Spec) fixedPeriod() string {
 	switch {
-	case s.Monthly && (s.Zone == nil || s.Zone == time.UTC):
+	case s.Monthly && s.Zone == nil:
 		return "month"
 	case s.Monthly:
 		return "month in " + formatZone(s.Zone)

@@ -109,10 +109,10 @@ func (o *Override) over(base *Plan, usable uint32) Policy {
 			specs = append(specs, spec)
 		default: // a new number is no reason to stop taking turns, or to move the reset
 			was := base.Rules[at].Spec
-			spec.Fair, spec.Aligned = spec.Fair || was.Fair, spec.Aligned || was.Aligned
-			if spec.Zone == nil && spec.TakesZone() {
+			if onUTC := spec.Aligned && !spec.Monthly; spec.Zone == nil && spec.TakesZone() && !onUTC {
 				spec.Zone = was.Zone
 			}
+			spec.Fair, spec.Aligned = spec.Fair || was.Fair, spec.Aligned || was.Aligned
 			specs[at] = spec
 		}
 	}
