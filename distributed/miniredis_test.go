@@ -368,6 +368,29 @@ func TestTheServersClockChoosesTheMonth(t *testing.T) {
 	}
 }
 
+func TestDebtIsPutBackAfterALossOfData(t *testing.T) {
+	for _, policy := range []string{"10 tokens/day in UTC", "10 tokens/day fixed", "10 tokens/day sliding", "10 tokens/day"} {
+		onMiniredis(t, policy, func(r miniRig) {
+			used := func(key string) int64 {
+				statuses, err := r.Peek(r.t.Context(), key)
+				require.NoError(r.t, err)
+				return statuses[0].Used
+			}
+			overdraw := func(key string) {
+				require.NoError(r.t, r.pass(key, 1, limiter.Cost("tokens", 4)).Settle(r.t.Context(), "tokens", 16))
+			}
+			overdraw("k")
+			r.redis.FlushAll()
+			time.Sleep(5 * time.Second)
+			require.EqualValues(r.t, 16, used("k"), policy)
+			r.Close()
+			time.Sleep(25 * time.Hour)
+			r = r.replica("test", policy)
+			require.EqualValues(r.t, 6, used("k"), policy)
+		}, distributed.WithFallback(1))
+	}
+}
+
 func TestTenIdleYearsOverflowNothing(t *testing.T) {
 	onMiniredis(t, "1000000000/s", func(r miniRig) {
 		r.pass("k", 1e9)

@@ -12,6 +12,10 @@ import (
 func (s *scene) onCalendar(policy string) {
 	s.needsSimulatedTime()
 	s.open("unlimited")
+	s.setCalendar(policy)
+}
+
+func (s *scene) setCalendar(policy string) {
 	p, err := limiter.ParsePolicy(policy)
 	require.NoError(s, err)
 	for _, c := range s.clients {
@@ -78,6 +82,45 @@ var calendars = scenarios{
 		s.spentUntil("2000-04-03T00:00:00-07:00", 23*hour)
 		s.onDate("2000-10-29T05:00:00-08:00")
 		s.spentUntil("2000-10-30T00:00:00-08:00", 25*hour)
+	},
+	"a denial under a plain day does not shorten a day of 25 hours": func(s *scene) {
+		s.onCalendar("2/day in Europe/Berlin")
+		s.onDate("2000-10-29T00:10:00+02:00")
+		s.pass("k", 2)
+		s.deny("k", 1, s.using("2/day fixed"))
+		s.deny("k", 1, s.using("2/day fixed aligned"))
+		s.onDate("2000-10-29T23:59:00+01:00")
+		s.deny("k", 1)
+	},
+	"a window lasts through its last millisecond": func(s *scene) {
+		s.onCalendar("unlimited")
+		for i, policy := range []string{"2/day in UTC", "2/day fixed aligned as plain", "2/day in UTC as both; 9/s global"} {
+			s.setCalendar(policy)
+			end := time.Duration(i+1) * day
+			s.pass("k", 1)
+			s.at(end - 1500*time.Microsecond)
+			require.Equal(s, 1500*time.Microsecond, s.deny("k", 2).Status().RetryAfter, policy)
+			s.at(end - 999*time.Microsecond)
+			s.pass("k", 1)
+			s.at(end - time.Microsecond)
+			require.Equal(s, time.Microsecond, s.deny("k", 1).Status().RetryAfter, policy)
+			s.at(end)
+			require.EqualValues(s, 2, s.peek("k")[0].Remaining)
+		}
+	},
+	"an override keeps the rule's zone unless it names its own": func(s *scene) {
+		s.onCalendar("2/month in Asia/Tokyo; 2/day in Asia/Tokyo")
+		for text, want := range map[string][2]time.Duration{
+			"5/month; 5/day fixed":                {31*day - 9*hour, 15 * hour},
+			"5/month in UTC; 5/day in UTC":        {31 * day, day},
+			"5/month in UTC; 5/day fixed aligned": {31 * day, day},
+		} {
+			key := text
+			s.override(limiter.Key(key), text)
+			for i, status := range s.pass(key, 1).Statuses() {
+				require.Equal(s, want[i]-time.Since(s.start), status.ResetAfter, text)
+			}
+		}
 	},
 	"weeks start on Monday": func(s *scene) {
 		s.onCalendar("3/week in Asia/Kolkata")

@@ -56,8 +56,9 @@ function verbs.correct(parts, serial, note, made, n, left, at, used, part, refun
 end
 
 -- Adds usage, given as expiry and count in turn from the newest. With no serial number
--- it only raises the usage to the sum of those, which is safe to repeat.
-function verbs.restore(parts, serial, entries)
+-- it only raises the usage to the sum of those, which is safe to repeat. Debt is how much
+-- of that sum a fixed window owes.
+function verbs.restore(parts, serial, debt, entries)
   return change(parts, serial, function(c, m, algorithm)
     local sum = 0
     for i = 1, #entries, 2 do
@@ -66,6 +67,7 @@ function verbs.restore(parts, serial, entries)
         local n = serial > 0 and entries[i + 1] or sum - m.used
         local add = serial == 0 and c.rule.kind == BUCKET and algorithm.overdraw or algorithm.restore
         if n > 0 then add(m, n, entries[i]) end
+        if debt > 0 then algorithm.owe(m, debt) end
       end
     end
   end)

@@ -20,20 +20,24 @@ for r = 3, #ARGV, 7 do
   local calls, cost, capacity, period = ARGV[r + 2] + 0, ARGV[r + 3] + 0, ARGV[r + 4] + 0, ARGV[r + 5] + 0
   local asked = min(calls, floor(capacity / cost))
   local charge = asked == 1 and ARGV[r + 3] or format('%d', asked * cost)
-  local aligned, from, to = ARGV[r + 6], nil, nil
-  if #aligned > 1 then
+  local aligned, from, to, jitter = ARGV[r + 6], nil, nil, 1000
+  if aligned == '1' then
+    from = floor(now / period) * period
+    to = from + period
+  elseif aligned ~= '0' then
     local first, last = match(aligned, '^(%d+) (%d+)$')
     from = first + 0
     to = last + 0
+    jitter = 1e6
   end
   for i = ARGV[r] + 0, ARGV[r + 1] + 0 do
     local key, used, admitted = KEYS[i], nil, asked
     local gate, owner = KEYS[count + i], i > count - named and KEYS[count + 2 * named + i]
     local left = (clear or call('EXISTS', gate, owner and KEYS[count + named + i] or gate) == 0) and call('PTTL', key) or -1
     if owner and left > 0 and attempt('GET', owner) ~= ARGV[r + 5] then left = -1 end
-    local at, start = now + left * 1000, left == 0 and now + 999 or now
+    local at = now + left * 1000
     if left > 0 and at <= now + period + SMALL_SETBACK then
-      if to and to > now and math.abs(at - to) < 1e6 then at = to end -- a time to live gives it only roughly
+      if to and to > now and math.abs(at - to) < jitter then at = to end -- a time to live gives it only roughly
       used = attempt('INCRBY', key, charge)
       if type(used) ~= 'number' then -- in debt, or not a counter
         used = nil
@@ -43,9 +47,9 @@ for r = 3, #ARGV, 7 do
         call('INCRBY', key, format('%d', (admitted - asked) * cost))
         used = used >= 0 and used + admitted * cost
       end
-    elseif (left == -2 or left == 0) and (not to or from <= start and start < to) then -- no counter, or one in its last millisecond
+    elseif left == -2 and (not to or from <= now and now < to) or left == 0 and not to then -- no counter, or one whose time is up
       used = asked * cost
-      at = to or aligned == '1' and (floor(start / period) + 1) * period or now + period
+      at = to or now + period
       local expiry = format('%d', floor(at / 1000))
       call('SET', key, charge, 'PXAT', expiry)
       if owner then call('SET', owner, ARGV[r + 5], 'PXAT', expiry) end

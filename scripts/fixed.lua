@@ -9,11 +9,13 @@ local fixed = algorithms[FIXED]
 
 local END_JITTER = 1e6
 local DAY = 86400e6
+local DAYLIGHT_SAVING = 7200e6 -- can lengthen a day or a week, whose count is shared with the same outside a time zone
 
 function fixed.read(s, value)
   s.used = 0
   s.debt = 0
   s.counted = false -- the counter as stored, while INCRBY can update it
+  s.ending = nil
   s.floor = now     -- the earliest that a new window can start
   if not value then return true end
   if match(value, '^%d+$') then
@@ -27,6 +29,7 @@ function fixed.read(s, value)
       s.at = now + left * 1000
     else
       s.floor = now + 999
+      s.ending = tonumber(value) -- its time is up, or will be within this script or this millisecond
     end
     return true
   end
@@ -64,13 +67,25 @@ local function openWindow(s)
   s.counted = false
 end
 
+-- Gives a counter the exact end of its aligned window, which a time to live tells only roughly.
+-- An end that fell just short would be followed by a window of a millisecond, with a fresh
+-- count, which would also pay off a window's debt.
+local function snap(s, rule)
+  local at = windowEnd(rule, now)
+  if s.ending and at - now < min((rule.period - 1000) / 2, END_JITTER) then
+    s.used = s.ending
+    s.counted = s.ending
+    s.at = at
+    s.floor = now
+  elseif s.counted and math.abs(at - s.at) < (rule.ends and END_JITTER or 1000) then
+    s.at = at
+  end
+  s.ending = nil
+end
+
 function fixed.open(s, rule)
   s.rule = rule
-  -- A time to live gives the end only roughly. One that fell just short of the calendar's
-  -- would be followed by a window of a millisecond, which would pay off a window's debt.
-  for _, at in ipairs(s.counted and rule.ends or {}) do
-    if at > now and math.abs(at - s.at) < END_JITTER then s.at = at end
-  end
+  if rule.aligned then snap(s, rule) end
   while s.used > 0 and now >= s.at do -- debt fills the windows that follow, back to back
     s.used = s.debt
     s.debt = max(s.debt - s.size, 0)
@@ -80,7 +95,8 @@ function fixed.open(s, rule)
     s.used = s.used - max(s.debt - MAX_DEBT * rule.capacity, 0)
     s.debt = min(s.debt, MAX_DEBT * rule.capacity, max(s.used - rule.capacity, 0))
   end
-  if s.used > 0 and s.at - now > rule.period + SMALL_SETBACK then openWindow(s) end
+  local beyond = s.used > 0 and s.at - now - rule.period - SMALL_SETBACK or 0
+  if beyond > 0 and (beyond > DAYLIGHT_SAVING or rule.period ~= DAY and rule.period ~= 7 * DAY) then openWindow(s) end
   return s
 end
 
@@ -110,6 +126,11 @@ function fixed.restore(s, n, expiry)
     s.at = ends
     s.counted = false
   end
+end
+
+-- Has at least that much of the usage last into the windows that follow.
+function fixed.owe(s, debt)
+  s.debt = max(s.debt, min(debt, s.used - s.rule.capacity))
 end
 
 function fixed.soonest(s, need)

@@ -37,9 +37,19 @@ func (s *State) advanceFixed(was, r *Rule, now int64) {
 		s.Used -= max(s.Part-MaxDebt*r.Capacity, 0)
 		s.Part = min(s.Part, MaxDebt*r.Capacity, max(s.Used-r.Capacity, 0))
 	}
-	if s.At-now > r.Period+smallSetback {
+	if left := s.At - now - smallSetback; left > r.Period && left > r.longestWindow() {
 		s.At = r.WindowEnd(now)
 	}
+}
+
+// longestWindow is the most that can be left of a window unless the clock has gone back. A day
+// or a week shares its count with the same in a time zone, where daylight saving can lengthen it.
+func (r *Rule) longestWindow() int64 {
+	const hour, day = 3600e6, 86400e6
+	if r.Period == day || r.Period == 7*day {
+		return r.Period + 2*hour
+	}
+	return r.Period
 }
 
 func (s *State) waitFixed(r *Rule, ahead, cost, now int64) int64 {

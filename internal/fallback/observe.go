@@ -80,7 +80,11 @@ func (f *Fallback) cutLocked(c *cell, stamp Stamp, room bool) (changes []wire.Ch
 		c.unsent = false
 	case lost && c.under != nil:
 		if m := c.seenAt(c.rule, f.timeFor(c.rule, now), 0); m.Used > 0 {
-			changes = append(changes, wire.Change{Kind: wire.Raise, Rule: c.rule, Key: c.key, Entries: f.forServer(c.rule, m.Newest(m.Used))})
+			raise := wire.Change{Kind: wire.Raise, Rule: c.rule, Key: c.key, Entries: f.forServer(c.rule, m.Newest(m.Used))}
+			if c.rule.Kind == algo.Fixed {
+				raise.N = m.Part
+			}
+			changes = append(changes, raise)
 		}
 	}
 	if c.changed == math.MaxUint64 {

@@ -12,7 +12,7 @@ type ChangeKind uint8
 const (
 	Correct ChangeKind = iota // an earlier charge, by N
 	Restore                   // add Entries, which were admitted without Redis
-	Raise                     // the usage to the sum of Entries, after a loss of data
+	Raise                     // the usage to the sum of Entries, after a loss of data. N is a fixed window's debt.
 	Extend                    // the pause of Key, until N
 )
 
@@ -44,7 +44,7 @@ func (c *Change) encode(e *encoder) {
 		e.end(appendInts(e.op("correct", call), c.Serial, e.key(stringKeys, resetKind, c.Rule.ID, c.Key), c.Made, c.N, c.Left, c.At, c.Used, c.Part, c.Refunded, c.Num, c.Den))
 	case Restore, Raise:
 		e.receipts = e.receipts || c.Kind == Restore
-		b := append(appendInts(e.op("restore", call), c.Serial*bit(c.Kind == Restore)), '[')
+		b := append(appendInts(e.op("restore", call), c.Serial*bit(c.Kind == Restore), c.N), '[')
 		for _, entry := range c.Entries {
 			b = appendInts(b, entry.Expiry, entry.Count)
 		}
