@@ -1,6 +1,7 @@
 package main
 
 import (
+	"hash/crc32"
 	"runtime"
 	"strconv"
 	"time"
@@ -24,6 +25,8 @@ func featureRows() (rows []*row) {
 		deciding := []*row{
 			{name: "calendar", work: "A monthly quota in a time zone, beside a fixed window", policy: "1_000_000/month in Europe/Berlin",
 				sides: []side{ours(where.open, try), under(hourly+" fixed", plain)}},
+			{name: "anchor", work: "A monthly quota with an anchor for each key, beside a fixed window", policy: "1_000_000/month",
+				sides: []side{ours(where.open, tryAnchored), under(hourly+" fixed", plain)}},
 			{name: "partial", work: "`AtLeast`", policy: hourly, sides: []side{ours(where.open, tryPart), plain}},
 			{name: "overrides", work: "10,000 overrides on other keys", policy: hourly,
 				sides: []side{ours(where.open, tryBeside(10_000)), plain}, goals: []goal{faster(plain, 0.95)}},
@@ -54,6 +57,14 @@ func under(policy string, s side) side {
 		r.parsed = must(limiter.ParsePolicy(policy))
 		return s.open(r)
 	}}
+}
+
+func tryAnchored(_ *run, l limiter.Limiter) call {
+	return func(c *caller, key string) error {
+		subscribed := time.Unix(int64(crc32.ChecksumIEEE([]byte(key))/4), 0).UTC()
+		_, err := l.TryAcquire(c.ctx, key, 1, limiter.Anchor(subscribed))
+		return err
+	}
 }
 
 func tryPart(_ *run, l limiter.Limiter) call {

@@ -139,6 +139,12 @@ func (r *run) pooled() redis.UniversalClient {
 // tuned is pooled with go-redis's automatic pipelining.
 func (r *run) tuned() redis.UniversalClient { return must(r.pooled().AutoPipeline()) }
 
+// redisRateUnordered has several batches under way at once, which is faster than the defaults.
+var redisRateUnordered = side{"redis_rate, tuned to 3 unordered batches of 64", func(r *run) call {
+	options := &redis.AutoPipelineOptions{MaxConcurrentBatches: 3, Unordered: true, MaxBatchSize: 64}
+	return allow(r, must(r.pooled().(*redis.Client).AutoPipelineWithOptions(options)), false)
+}}
+
 func allow(r *run, client redis.UniversalClient, retry bool) call {
 	l, rule := redis_rate.NewLimiter(client), r.rules[0]
 	limit := redis_rate.Limit{Rate: int(rule.Limit), Burst: int(rule.Burst), Period: rule.Window}

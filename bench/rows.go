@@ -93,7 +93,7 @@ func redisRows() []*row {
 		{name: "redis-bucket", work: "Bucket, refilled between calls", policy: fast, store: single, callers: 256, keys: 10_000,
 			sides: bucketSides, goals: bucket},
 		{name: "redis-bucket-live", work: "Bucket, keys stay in Redis", policy: daily, store: single, callers: 256, keys: 10_000,
-			sides: bucketSides, goals: bucket, headline: "Redis, token bucket"},
+			sides: []side{redisTry, redisRate, redisRateTuned, redisRateUnordered}, goals: bucket, headline: "Redis, token bucket"},
 		{name: "redis-bucket-floor", work: "The same with a script that does no arithmetic", policy: daily, store: single, callers: 256, keys: 10_000,
 			sides: []side{bucketCommands, redisRate, redisRateTuned}},
 		{name: "redis-fixed", work: "Fixed window", policy: daily + " fixed", store: single, callers: 256, keys: 10_000,
@@ -172,6 +172,8 @@ func wideLocalRows() []*row {
 	waiting := []side{ours(inMemory(), wait), xTimeWait}
 	return []*row{
 		{name: "local-16", work: "More callers than cores", policy: hourly, callers: 16, keys: 10_000, stride: nsStride, sides: keyedSides},
+		{name: "local-refilled", work: "Keys that are fresh again by their next call", policy: "5_000_000/10min", keys: 30_000, stride: nsStride,
+			sides: keyedSides},
 		{name: "local-million", work: "Many keys", policy: slowest, keys: 1_000_000, stride: nsStride, sides: keyedSides},
 		{name: "local-new", work: "Each key is new", policy: slowest, keys: 500_000, stride: nsStride, measure: firstCalls,
 			sides: keyedSides},
