@@ -61,6 +61,12 @@ func (r miniRig) deny(key string) limiter.Status {
 }
 
 // keysOf returns the Redis keys that hold anything about key.
+func (r miniRig) used(key string) int64 {
+	statuses, err := r.Peek(r.t.Context(), key)
+	require.NoError(r.t, err)
+	return statuses[0].Used
+}
+
 func (r miniRig) keysOf(key string) (keys []string) {
 	for _, k := range r.redis.Keys() {
 		if strings.HasSuffix(k, ":"+key) {
@@ -371,23 +377,48 @@ func TestTheServersClockChoosesTheMonth(t *testing.T) {
 func TestDebtIsPutBackAfterALossOfData(t *testing.T) {
 	for _, policy := range []string{"10 tokens/day in UTC", "10 tokens/day fixed", "10 tokens/day sliding", "10 tokens/day"} {
 		onMiniredis(t, policy, func(r miniRig) {
-			used := func(key string) int64 {
-				statuses, err := r.Peek(r.t.Context(), key)
-				require.NoError(r.t, err)
-				return statuses[0].Used
-			}
-			overdraw := func(key string) {
-				require.NoError(r.t, r.pass(key, 1, limiter.Cost("tokens", 4)).Settle(r.t.Context(), "tokens", 16))
-			}
-			overdraw("k")
+			require.NoError(r.t, r.pass("k", 1, limiter.Cost("tokens", 4)).Settle(r.t.Context(), "tokens", 16))
 			r.redis.FlushAll()
 			time.Sleep(5 * time.Second)
-			require.EqualValues(r.t, 16, used("k"), policy)
+			require.EqualValues(r.t, 16, r.used("k"), policy)
 			r.Close()
 			time.Sleep(25 * time.Hour)
 			r = r.replica("test", policy)
-			require.EqualValues(r.t, 6, used("k"), policy)
+			require.EqualValues(r.t, 6, r.used("k"), policy)
 		}, distributed.WithFallback(1))
+	}
+}
+
+func TestDebtOfOneReplicaDoesNotCrowdOutTheWriteBackOfAnother(t *testing.T) {
+	for _, spent := range [][3]int64{{600, 600, 600}, {1500, 200, 250}, {250, 200, 1500}} {
+		onMiniredis(t, "900 tokens/8000h", func(r miniRig) {
+			fleet := []miniRig{r, r.replica("test", "900 tokens/8000h", distributed.WithFallback(3)), r.replica("test", "900 tokens/8000h", distributed.WithFallback(3))}
+			time.Sleep(4 * time.Second)
+			r.redis.SetError("LOADING as a test")
+			time.Sleep(3 * time.Second)
+			for i, one := range fleet {
+				require.NoError(r.t, one.pass("k", 1, limiter.Cost("tokens", 50)).Settle(r.t.Context(), "tokens", spent[i]))
+			}
+			r.redis.SetError("")
+			time.Sleep(5 * time.Second)
+			require.Equal(r.t, spent[0]+spent[1]+spent[2], r.used("k"), "%v", spent)
+		}, distributed.WithFallback(3))
+	}
+}
+
+func TestWindowsOfAMillisecondOrTwoAreExact(t *testing.T) {
+	for _, policy := range []string{"5/ms fixed", "5/ms fixed aligned", "5/2ms fixed aligned", "5/2ms fixed aligned as named; 99/ms global"} {
+		onMiniredis(t, policy, func(r miniRig) {
+			time.Sleep(1500 * time.Microsecond)
+			for range 3 {
+				for range 5 {
+					r.pass("k", 1)
+				}
+				time.Sleep(r.deny("k").RetryAfter - time.Microsecond)
+				r.deny("k")
+				time.Sleep(time.Microsecond)
+			}
+		})
 	}
 }
 

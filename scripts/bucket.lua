@@ -123,8 +123,11 @@ function bucket.charge(m, n)
   bucket.overdraw(m, n)
 end
 
+-- It puts no bucket in debt. One that is in debt already takes all, or the order in which
+-- replicas come back would decide what they are charged.
 function bucket.restore(m, n)
-  bucket.overdraw(m, max(min(n, m.rule.capacity - m.used), 0))
+  local most = m.used > m.rule.capacity and (MAX_DEBT + 1) * m.rule.capacity or m.rule.capacity
+  bucket.overdraw(m, max(min(n, most - m.used), 0))
 end
 
 function bucket.soonest(m, need)

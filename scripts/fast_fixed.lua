@@ -47,7 +47,7 @@ for r = 3, #ARGV, 7 do
         call('INCRBY', key, format('%d', (admitted - asked) * cost))
         used = used >= 0 and used + admitted * cost
       end
-    elseif left == -2 and (not to or from <= now and now < to) or left == 0 and not to then -- no counter, or one whose time is up
+    elseif left == -2 and (not to or from <= now and now < to) or left == 0 and not to and period > 2000 then -- no counter, or one whose time is up
       used = asked * cost
       at = to or now + period
       local expiry = format('%d', floor(at / 1000))

@@ -8,6 +8,7 @@
 local fixed = algorithms[FIXED]
 
 local END_JITTER = 1e6
+local BRIEF = 2000 -- a period too short to tell its windows apart by a time to live
 local DAY = 86400e6
 local DAYLIGHT_SAVING = 7200e6 -- can lengthen a day or a week, whose count is shared with the same outside a time zone
 
@@ -15,8 +16,7 @@ function fixed.read(s, value)
   s.used = 0
   s.debt = 0
   s.counted = false -- the counter as stored, while INCRBY can update it
-  s.ending = nil
-  s.floor = now     -- the earliest that a new window can start
+  s.ending = nil    -- a counter with no time left
   if not value then return true end
   if match(value, '^%d+$') then
     local left = call('PTTL', s.key)
@@ -28,8 +28,7 @@ function fixed.read(s, value)
       s.counted = s.used
       s.at = now + left * 1000
     else
-      s.floor = now + 999
-      s.ending = tonumber(value) -- its time is up, or will be within this script or this millisecond
+      s.ending = tonumber(value)
     end
     return true
   end
@@ -63,29 +62,32 @@ local function windowEnd(rule, start)
 end
 
 local function openWindow(s)
-  s.at = windowEnd(s.rule, s.rule.aligned and s.floor or now)
+  s.at = windowEnd(s.rule, now)
   s.counted = false
 end
 
--- Gives a counter the exact end of its aligned window, which a time to live tells only roughly.
--- An end that fell just short would be followed by a window of a millisecond, with a fresh
--- count, which would also pay off a window's debt.
-local function snap(s, rule)
+-- The end of a counter that has no time left, or 0 if that has passed. It can be ahead, since the
+-- clock moves on during a script, and miniredis rounds down.
+local function lastMoment(s, rule)
+  local exact = rule.period <= BRIEF and attempt('PEXPIRETIME', s.key) -- which Redis 6.2 lacks
+  if type(exact) == 'number' then return exact * 1000 end
   local at = windowEnd(rule, now)
-  if s.ending and at - now < min((rule.period - 1000) / 2, END_JITTER) then
-    s.used = s.ending
-    s.counted = s.ending
-    s.at = at
-    s.floor = now
-  elseif s.counted and math.abs(at - s.at) < (rule.ends and END_JITTER or 1000) then
-    s.at = at
-  end
-  s.ending = nil
+  return rule.aligned and at - now < min(max((rule.period - 1000) / 2, 100), END_JITTER) and at or 0
 end
 
 function fixed.open(s, rule)
   s.rule = rule
-  if rule.aligned then snap(s, rule) end
+  local last = s.ending and lastMoment(s, rule) or 0
+  if last > now then
+    s.used = s.ending
+    s.counted = s.ending
+    s.at = last
+  end
+  s.ending = nil
+  -- A time to live gives the end only roughly. One that fell just short of an aligned window's
+  -- would be followed by a window of a millisecond, which would pay off a window's debt.
+  local at = s.counted and rule.aligned and windowEnd(rule, now)
+  if at and math.abs(at - s.at) < (rule.ends and END_JITTER or 1000) then s.at = at end
   while s.used > 0 and now >= s.at do -- debt fills the windows that follow, back to back
     s.used = s.debt
     s.debt = max(s.debt - s.size, 0)

@@ -143,23 +143,6 @@ func (m *Meter) Correct(n int64, c Charged) {
 	m.store()
 }
 
-// Restore adds usage that was admitted elsewhere and, under a window, ends at its
-// Expiry. A bucket takes only what fits.
-func (m *Meter) Restore(e Entry) {
-	switch {
-	case m.Rule.Kind == Bucket:
-		m.Used += max(min(e.Count, m.Room()), 0)
-	case e.Expiry <= m.Now:
-	case m.Rule.Kind == Sliding:
-		m.record(m.Rule, e.Expiry, e.Count)
-	case m.Used == 0:
-		m.Used, m.At = e.Count, e.Expiry
-	default:
-		m.Used += e.Count
-	}
-	m.store()
-}
-
 // Newest returns the last n of the usage, from the newest, with when each part ends.
 func (m *Meter) Newest(n int64) (parts []Entry) {
 	log := m.Entries()

@@ -97,6 +97,9 @@ func (f *Fallback) cutLocked(c *cell, stamp Stamp, room bool) (changes []wire.Ch
 	} else if s != nil && s.owed > 0 {
 		m := f.openLocked(c, s.rule, now, 0)
 		debt := min(s.owed, s.debt, max(-m.Room(), 0))
+		if debt > 0 && c.rule.Kind == algo.Bucket {
+			debt = min(s.owed, m.Used) // Redis's bucket would take of the rest only what fits
+		}
 		if entries := m.Newest(s.owed - debt); len(entries) > 0 {
 			changes = append(changes, wire.Change{Kind: wire.Restore, Rule: s.owedUnder, Key: c.key, Entries: f.forServer(c.rule, entries)})
 		}

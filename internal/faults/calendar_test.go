@@ -49,3 +49,12 @@ func TestEveryScriptCountsInOneCalendarWindow(t *testing.T) {
 		require.ErrorIs(t, err, limiter.ErrLimited)
 	}
 }
+
+// A real server still shows a counter in the millisecond after its end.
+func TestAWindowOfAMillisecondIsFollowedByTheNext(t *testing.T) {
+	t.Parallel()
+	r := open(t, redistest.NewServer(t).Client(), "1000/ms fixed aligned")
+	for range 300 {
+		require.LessOrEqual(t, r.take(t, key, 1).Status().ResetAfter, time.Millisecond)
+	}
+}
