@@ -208,6 +208,14 @@ var buckets = scenarios{
 		s.at(30 * sec)
 		s.drain("k", 3)
 	},
+	"a denied call keeps its key under a slower rate beside a wider rule": func(s *scene) {
+		s.open("100/2s as r; 1000/s global")
+		s.pass("k", 100)
+		s.setPolicy("100/h as r; 1000/s global")
+		s.deny("k", 90)
+		s.at(4 * sec)
+		s.deny("k", 90)
+	},
 }
 
 var windows = scenarios{

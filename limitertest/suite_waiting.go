@@ -305,6 +305,15 @@ var waitingThroughChange = scenarios{
 			w.grantedAt(4 * sec)
 		}
 	},
+	"a waiter keeps its key under a slower rate beside a wider rule": func(s *scene) {
+		s.open("100/2s as r; 1000/s global")
+		s.pass("k", 100)
+		w := s.queue("k", 100)
+		s.setPolicy("100/h as r; 1000/s global")
+		s.at(4 * sec)
+		w.waits().givesUp()
+		s.deny("k", 90)
+	},
 	"a faster rate brings a waiter forward": func(s *scene) {
 		s.open("1/h as r")
 		s.pass("k", 1)

@@ -60,6 +60,16 @@ local function oursAt(part, found)
   end
 end
 
+-- Stores the rate that SetPolicy has given a bucket, as a call that is denied a charge does.
+-- Otherwise the key would expire when the old rate would have refilled it.
+local function storeRates(parts)
+  for _, part in ipairs(parts) do
+    for _, c in ipairs(part.claims) do
+      if c.rule.kind == BUCKET and c.state.used > 0 and c.state.rate ~= c.rule.rate then meterFor(c, false) end
+    end
+  end
+end
+
 -- The earlier of two times, where 0 is none.
 local function sooner(a, b)
   return (a == 0 or b > 0 and b < a) and b or a
@@ -83,9 +93,9 @@ end
 -- Decides a call. With an ID it is a waiter's attempt, and leaves the waiter in the queues
 -- unless it is granted, or is a newcomer that could not be before its patience ends.
 --
--- The action is 'charge', 'reserve' (take the places of a waiter that has passed) or
--- 'look'. Flags are 1 for a waiter that has been sent back, 2 to be told of ours, and 4
--- for a newcomer to this queue that has its ticket from another.
+-- The action is 'charge', 'reserve' (take the places of a waiter that has passed), 'check'
+-- (a charge may follow) or 'look'. Flags are 1 for a waiter that has been sent back, 2 to be
+-- told of ours, and 4 for a newcomer to this queue that has its ticket from another.
 -- Exactly is the weight to charge if an earlier look has settled that, or 0.
 --
 -- Returns {OK, weight, missed} and what encode returns for each claim, where missed says
@@ -118,7 +128,8 @@ function verbs.take(parts, ask, lease, id, ticket, action, flags, paused, patien
   end
 
   local stop = judge(parts, w, paused, action ~= 'charge')
-  if not stop and action ~= 'look' then
+  if paused == 0 and (action == 'check' or action == 'reserve') then storeRates(parts) end
+  if not stop and (action == 'charge' or action == 'reserve') then
     local result = {OK, 0, action == 'reserve' and w.ticket or missing and 1 or 0}
     if action == 'reserve' then stopAt(parts, w, false) else result[2] = charge(parts, w, lease) end
     for _, part in ipairs(parts) do

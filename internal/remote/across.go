@@ -50,7 +50,10 @@ func (a *across) all(ctx context.Context, terms *wire.Terms) ([]*flight, error) 
 // the most that the call can be granted.
 func (a *across) look(ctx context.Context) (most int64, fits bool, err error) {
 	terms := a.terms
-	terms.Action, terms.Waiter, terms.Poll = wire.Look, wire.Waiter{}, false
+	terms.Waiter, terms.Poll = wire.Waiter{}, false
+	if terms.Action != wire.Look {
+		terms.Action = wire.Check
+	}
 	flights, err := a.all(ctx, &terms)
 	if err != nil {
 		return 0, false, err

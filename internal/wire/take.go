@@ -14,7 +14,8 @@ type Action uint8
 const (
 	Charge  Action = iota
 	Reserve        // hold the waiter's places, with its cost reserved
-	Look           // nothing
+	Check          // nothing yet: it is the first step of a call that spans slots
+	Look           // nothing, and unlike the others it does not store a bucket's new rate
 )
 
 // Take decides a call, or makes an attempt for a waiter.
@@ -148,7 +149,7 @@ func (t *Take) encode(e *encoder) {
 	}
 	b := e.op("take", e.call(t.Waiter.Shape, t.Claims, binding{age: t.Age, queues: true, ledgers: t.Refunds}))
 	b = appendString(appendString(appendInts(b, e.ask(ask)), t.Lease), t.Waiter.ID)
-	b = appendString(appendInts(b, t.Waiter.Ticket), [...]string{Charge: "charge", Reserve: "reserve", Look: "look"}[t.Action])
+	b = appendString(appendInts(b, t.Waiter.Ticket), [...]string{Charge: "charge", Reserve: "reserve", Check: "check", Look: "look"}[t.Action])
 	e.end(appendInts(b, bit(t.SentBack)+2*bit(t.Poll)+4*bit(t.Newcomer), t.Terms.Paused, t.Patience, t.Exactly))
 }
 
