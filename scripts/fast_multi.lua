@@ -62,6 +62,7 @@ for i = 1, count do
     if spent[i] > 0 or charges and m.stored then algorithm.charge(m, spent[i]) end
     local value, more = algorithm.encode(m)
     if m.used > 0 and (charges or not m.stored) then algorithm.write(m.stored or m, value) end
+    if m.used == 0 and charges and m.stored then call('UNLINK', m.stored.key) end -- the faster rate has refilled it
     if m.rule.kind == BUCKET and claims[6 * i - 3] > 0 then more = sub(values[claims[6 * i - 3]] or '', 1, 45) end
     reply[length] = value
     if more then

@@ -25,7 +25,8 @@ end
 local function stateOf(rule, index, side, owner)
   local s = states[index] or readState(index, rule)
   if side == 0 or rule.kind == BUCKET or s.broken or s.takenBy == rule.id then return s end
-  if s.takenBy or values[side] or states[side] or s.used > 0 and rule.algorithm.foreign(s, rule, values[owner]) then
+  local inUse = s.used > 0 or s.ending
+  if s.takenBy or values[side] or states[side] or inUse and rule.algorithm.foreign(s, rule, values[owner]) then
     return states[side] or readState(side, rule)
   end
   s.takenBy = rule.id

@@ -60,16 +60,6 @@ local function oursAt(part, found)
   end
 end
 
--- Stores the rate that SetPolicy has given a bucket, as a call that is denied a charge does.
--- Otherwise the key would expire when the old rate would have refilled it.
-local function storeRates(parts)
-  for _, part in ipairs(parts) do
-    for _, c in ipairs(part.claims) do
-      if c.rule.kind == BUCKET and c.state.used > 0 and c.state.rate ~= c.rule.rate then meterFor(c, false) end
-    end
-  end
-end
-
 -- The earlier of two times, where 0 is none.
 local function sooner(a, b)
   return (a == 0 or b > 0 and b < a) and b or a
@@ -127,8 +117,7 @@ function verbs.take(parts, ask, lease, id, ticket, action, flags, paused, patien
     end
   end
 
-  local stop = judge(parts, w, paused, action ~= 'charge')
-  if paused == 0 and (action == 'check' or action == 'reserve') then storeRates(parts) end
+  local stop = judge(parts, w, paused, action == 'look')
   if not stop and (action == 'charge' or action == 'reserve') then
     local result = {OK, 0, action == 'reserve' and w.ticket or missing and 1 or 0}
     if action == 'reserve' then stopAt(parts, w, false) else result[2] = charge(parts, w, lease) end

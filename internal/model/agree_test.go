@@ -77,8 +77,47 @@ func TestLuaOnMiniredisAgreesWithTheModel(t *testing.T) {
 
 func TestLuaOnRedisAgreesWithTheModel(t *testing.T) {
 	t.Parallel()
+	agrees(t, onRedis(t, func(d deaf) redis.UniversalClient { return d }))
+}
+
+// On Cluster, a call under rules of several scopes takes a script for each, side by side. So
+// there are no waiters here, who can come to a wider queue in another order than the model's.
+// Nor are there pauses: a paused call's other scripts store a new rate, as any denial does.
+func TestLuaAcrossSlotsAgreesWithTheModel(t *testing.T) {
+	t.Parallel()
+	draw := func(rt *rapid.T) timeline {
+		tl := drawTimeline(rt)
+		tl.Steps = slices.DeleteFunc(tl.Steps, func(s step) bool { return s.Do == "pause" })
+		return tl
+	}
+	agreesOn(t, draw, onRedis(t, func(d deaf) redis.UniversalClient { return oneNode{d} }))
+}
+
+// Redis keeps a counter through the millisecond in which it expires.
+func TestAWindowThatEndsIsNotTakenForOneOfAnotherPeriod(t *testing.T) {
+	t.Parallel()
+	all := call{Key: "a", N: 3}
+	tl := timeline{Policy: limiter.FixedWindow(3, 13*time.Second).Aligned().Named("r")}
+	toItsEnd := 13*time.Second - time.Duration(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Unix()%13)*time.Second
+	tl.Steps = []step{
+		{Do: "try", Call: all},
+		{Do: "policy", Policy: limiter.FixedWindow(3, 6*time.Millisecond).Aligned().Named("r")},
+		{Do: "sleep", Length: toItsEnd},
+		{Do: "try", Call: all},
+	}
+	agreesOn(t, func(*rapid.T) timeline { return tl }, onRedis(t, func(d deaf) redis.UniversalClient { return d }))
+}
+
+// oneNode is a client that the limiter takes for a cluster's.
+type oneNode struct{ deaf }
+
+func (c oneNode) MasterForKey(context.Context, string) (*redis.Client, error) { return c.Client, nil }
+func (oneNode) ReloadState(context.Context)                                   {}
+
+// onRedis starts a server, and opens limiters on it that run on the bubble's clock.
+func onRedis(t *testing.T, wrap func(deaf) redis.UniversalClient) opener {
 	addr := redistest.NewServer(t).Addr()
-	agrees(t, func(t *testing.T, p limiter.Policy) (limiter.Managed, error) {
+	return func(t *testing.T, p limiter.Policy) (limiter.Managed, error) {
 		client := redis.NewClient(&redis.Options{Addr: addr, ConnMaxIdleTime: -1})
 		t.Cleanup(func() { require.NoError(t, client.Close()) })
 		require.NoError(t, client.FlushAll(t.Context()).Err())
@@ -89,8 +128,8 @@ func TestLuaOnRedisAgreesWithTheModel(t *testing.T) {
 			hook.patched[redis.NewScript(source).Hash()] = sha
 		}
 		client.AddHook(hook)
-		return distributed.New(deaf{client, limitertest.Redis(t)}, "model", p)
-	})
+		return distributed.New(wrap(deaf{client, limitertest.Redis(t)}), "model", p)
+	}
 }
 
 // deaf is a client that subscribes elsewhere, since a goroutine that listens on a socket

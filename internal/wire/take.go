@@ -14,8 +14,8 @@ type Action uint8
 const (
 	Charge  Action = iota
 	Reserve        // hold the waiter's places, with its cost reserved
-	Check          // nothing yet: it is the first step of a call that spans slots
-	Look           // nothing, and unlike the others it does not store a bucket's new rate
+	Check          // nothing yet: it leaves the usage as a denial does, which can store a new rate
+	Look           // nothing at all
 )
 
 // Take decides a call, or makes an attempt for a waiter.
