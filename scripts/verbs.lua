@@ -207,7 +207,7 @@ function verbs.pause(parts, length)
   local was = gates.paused(stage.gate)
   if length > was or length < 0 and stage.gate.marks.pause then gates.setPause(stage.gate, length > 0 and now + length or 0) end
   if length > 0 then -- those that wait at wider queues must step out of them
-    for _, w in ipairs(queues.holders(stage.queue, SERVED)) do wake(w) end
+    for _, w in ipairs(queues.holders(stage.queue, SERVED)) do tell(w.replica, w.id .. '=paused') end
   end
   changed(parts[1])
   return {OK, was}

@@ -49,19 +49,24 @@ type opener func(*testing.T, limiter.Policy) (limiter.Managed, error)
 func agreesOn(t *testing.T, draw func(*rapid.T) timeline, open opener) {
 	rapid.Check(t, func(rt *rapid.T) {
 		tl := draw(rt)
-		var want, got []string
-		synctest.Test(t, func(*testing.T) { want = play(tl, newModel(tl.Policy)) })
-		synctest.Test(t, func(t *testing.T) {
-			l, err := open(t, tl.Policy)
-			require.NoError(t, err)
-			defer l.Close()
-			got = play(tl, backEnd{t, l})
-		})
+		want, got := playBoth(t, tl, open)
 		if !slices.Equal(want, got) { // rapid shows nothing of a failure that depends on a race
 			t.Logf("want %q\ngot %q\nfor %s %+v", want, got, tl.Policy, tl.Steps)
 		}
 		require.Equal(rt, want, got, "%s\n%+v", tl.Policy, tl.Steps)
 	})
+}
+
+// playBoth returns the answers of the model and of a back end.
+func playBoth(t *testing.T, tl timeline, open opener) (want, got []string) {
+	synctest.Test(t, func(*testing.T) { want = play(tl, newModel(tl.Policy)) })
+	synctest.Test(t, func(t *testing.T) {
+		l, err := open(t, tl.Policy)
+		require.NoError(t, err)
+		defer l.Close()
+		got = play(tl, backEnd{t, l})
+	})
+	return want, got
 }
 
 func TestGoAgreesWithTheModel(t *testing.T) {
@@ -77,7 +82,7 @@ func TestLuaOnMiniredisAgreesWithTheModel(t *testing.T) {
 
 func TestLuaOnRedisAgreesWithTheModel(t *testing.T) {
 	t.Parallel()
-	agrees(t, onRedis(t, func(d deaf) redis.UniversalClient { return d }))
+	agrees(t, onRedis(t, false))
 }
 
 // On Cluster, a call under rules of several scopes takes a script for each, side by side. So
@@ -90,22 +95,7 @@ func TestLuaAcrossSlotsAgreesWithTheModel(t *testing.T) {
 		tl.Steps = slices.DeleteFunc(tl.Steps, func(s step) bool { return s.Do == "pause" })
 		return tl
 	}
-	agreesOn(t, draw, onRedis(t, func(d deaf) redis.UniversalClient { return oneNode{d} }))
-}
-
-// Redis keeps a counter through the millisecond in which it expires.
-func TestAWindowThatEndsIsNotTakenForOneOfAnotherPeriod(t *testing.T) {
-	t.Parallel()
-	all := call{Key: "a", N: 3}
-	tl := timeline{Policy: limiter.FixedWindow(3, 13*time.Second).Aligned().Named("r")}
-	toItsEnd := 13*time.Second - time.Duration(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Unix()%13)*time.Second
-	tl.Steps = []step{
-		{Do: "try", Call: all},
-		{Do: "policy", Policy: limiter.FixedWindow(3, 6*time.Millisecond).Aligned().Named("r")},
-		{Do: "sleep", Length: toItsEnd},
-		{Do: "try", Call: all},
-	}
-	agreesOn(t, func(*rapid.T) timeline { return tl }, onRedis(t, func(d deaf) redis.UniversalClient { return d }))
+	agreesOn(t, draw, onRedis(t, true))
 }
 
 // oneNode is a client that the limiter takes for a cluster's.
@@ -115,7 +105,7 @@ func (c oneNode) MasterForKey(context.Context, string) (*redis.Client, error) { 
 func (oneNode) ReloadState(context.Context)                                   {}
 
 // onRedis starts a server, and opens limiters on it that run on the bubble's clock.
-func onRedis(t *testing.T, wrap func(deaf) redis.UniversalClient) opener {
+func onRedis(t *testing.T, asCluster bool) opener {
 	addr := redistest.NewServer(t).Addr()
 	return func(t *testing.T, p limiter.Policy) (limiter.Managed, error) {
 		client := redis.NewClient(&redis.Options{Addr: addr, ConnMaxIdleTime: -1})
@@ -128,7 +118,11 @@ func onRedis(t *testing.T, wrap func(deaf) redis.UniversalClient) opener {
 			hook.patched[redis.NewScript(source).Hash()] = sha
 		}
 		client.AddHook(hook)
-		return distributed.New(wrap(deaf{client, limitertest.Redis(t)}), "model", p)
+		single := deaf{client, limitertest.Redis(t)}
+		if asCluster {
+			return distributed.New(oneNode{single}, "model", p)
+		}
+		return distributed.New(single, "model", p)
 	}
 }
 

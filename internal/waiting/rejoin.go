@@ -40,7 +40,9 @@ func (r *Room) Refresh(t core.Target) {
 			backend.Signal(w.wake) // it sees to that itself
 			return true
 		}
+		stoodIn := queueOf(&w.asked[w.reached])
 		changed, err := r.resolveLocked(w)
+		w.reached = max(slices.IndexFunc(w.asked, func(c core.Claim) bool { return queueOf(&c) == stoodIn }), 0)
 		if err != nil {
 			r.retireLocked(w)
 			r.renameLocked(w)
@@ -125,11 +127,31 @@ func (r *Room) rejoinAll() {
 	}
 }
 
+// placesLocked returns the claims of each request that puts w back. On Cluster each queue
+// needs its own. After a change of rules w takes all its places again, or others could pass it
+// in the wider queues. Otherwise it starts at its key's.
+func (r *Room) placesLocked(w *waiter) []core.Claims {
+	parts, queues := r.Link.Split(w.asked), 1
+	for i := 1; w.replacing && i <= w.reached; i++ {
+		if w.asked.Opens(i) {
+			queues++
+		}
+	}
+	return parts[:min(queues, len(parts))]
+}
+
+// rejoiner is what has been sent for a waiter.
+type rejoiner struct {
+	asked core.Claims
+	at    int  // the request for its key's queue
+	wider bool // more follow, for wider queues
+}
+
 // rejoin reports whether Redis has answered for all the waiters that still wait. Their old
 // entries go in the same scripts as the new ones come, so that nobody gets between.
 func (r *Room) rejoin(waiters []*waiter) bool {
 	var requests []wire.Request
-	takes, old := map[*waiter]int{}, []leftover(nil)
+	takes, old := map[*waiter]rejoiner{}, []leftover(nil)
 	r.mu.Lock()
 	now := r.Link.Clock().Now()
 	waiters = slices.DeleteFunc(slices.Clone(waiters), func(w *waiter) bool { return w.state != rejoining || w.won })
@@ -137,11 +159,16 @@ func (r *Room) rejoin(waiters []*waiter) bool {
 		for _, l := range r.takeLeftoversLocked(w) {
 			requests, old = r.Remote.AppendReleases(requests, l.Held), append(old, l)
 		}
-		if !w.refused {
-			t := &wire.Take{Header: r.Link.Header(w.key), Claims: r.Link.Split(w.asked)[0]}
+		if w.refused {
+			continue
+		}
+		places := r.placesLocked(w)
+		takes[w], w.listed = rejoiner{w.asked, len(requests), len(places) > 1}, true
+		for _, claims := range places {
+			t := &wire.Take{Header: r.Link.Header(claims[0].Key), Claims: claims}
 			t.Fill(&w.call, now)
 			t.Action, t.Waiter, t.Patience, t.Lease = wire.Reserve, w.entry, algo.Forever, w.entry.ID
-			takes[w], requests, w.listed = len(requests), append(requests, t), true
+			requests = append(requests, t)
 		}
 	}
 	r.mu.Unlock()
@@ -152,17 +179,19 @@ func (r *Room) rejoin(waiters []*waiter) bool {
 
 	r.mu.Lock()
 	for _, w := range waiters {
-		at, entered := takes[w]
+		sent, entered := takes[w]
 		if !entered {
 			r.rejoinedLocked(w, true)
 			continue
 		}
-		switch t, err := requests[at].(*wire.Take), errs[at]; {
+		switch t, err := requests[sent.at].(*wire.Take), errs[sent.at]; {
 		case w.won: // while this was under way
-			old = append(old, leftover{Held: remote.Held{Claims: t.Claims, Waiter: t.Waiter}})
+			old = append(old, leftover{Held: remote.Held{Claims: sent.asked, Waiter: t.Waiter}})
 		case w.state == gone || w.entry.ID != t.Waiter.ID: // it may have left before it came
-			old = append(old, leftover{Held: remote.Held{Claims: t.Claims, Waiter: t.Waiter, Lease: t.Lease}})
+			old = append(old, leftover{Held: remote.Held{Claims: sent.asked, Waiter: t.Waiter, Lease: t.Lease}})
 		case errors.Is(err, limiter.ErrUnavailable):
+		case sent.wider: // its attempt gives up any place that it can no longer keep
+			r.rejoinedLocked(w, true)
 		case err != nil || t.Passed:
 			w.reached = 0
 			r.rejoinedLocked(w, true)

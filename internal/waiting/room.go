@@ -276,6 +276,7 @@ func (r *Room) Hear(news string) {
 			if n.Expiry != 0 {
 				w.handOff = n
 			}
+			w.poll = w.poll || n.Paused // which starts at its key's queue, where the pause is
 			w.wakeLocked()
 		} else if number, ok := strings.CutPrefix(n.ID, wire.FleetReplica+"/"); ok { // from an older release, for a hash tag
 			tag, _ := strconv.Atoi(number)

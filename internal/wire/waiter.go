@@ -100,7 +100,8 @@ func ParseWaiter(member string) (w Waiter, ok bool) {
 
 // News is what a script tells a replica about one of its waiters.
 type News struct {
-	ID string
+	ID     string
+	Paused bool // its key has been paused
 
 	// If it has been handed a lease: the slots in use then, the server's time, the
 	// lease's expiry, and the data marker's incarnation.
@@ -108,7 +109,7 @@ type News struct {
 	Incarnation       string
 }
 
-// ParseNews reads "id" or "id=used=now=expiry=incarnation".
+// ParseNews reads "id", "id=paused" or "id=used=now=expiry=incarnation".
 func ParseNews(item string) News {
 	id, rest, _ := strings.Cut(item, "=")
 	n := News{ID: id}
@@ -116,7 +117,7 @@ func ParseNews(item string) News {
 		text, after, handed := strings.Cut(rest, "=")
 		value, err := strconv.ParseInt(text, 10, 64)
 		if !handed || err != nil {
-			return News{ID: id}
+			return News{ID: id, Paused: rest == "paused"}
 		}
 		*field, rest = value, after
 	}
