@@ -75,6 +75,19 @@ var accountsOnAnyRate = scenarios{
 }
 
 var accounts = scenarios{
+	"settling an older permit does not lift an override's slower rate": func(s *scene) {
+		s.open("10 tokens/min burst 100")
+		older, newer := s.pass("k", 1, tokens(10)), s.pass("k", 1, tokens(10))
+		s.override(limiter.Key("k"), "1 tokens/min burst 100")
+		s.pass("k", 1, tokens(60))
+		s.settle(older, 9)
+		s.settle(newer, 11)
+		require.Greater(s, s.peek("k")[0].ResetAfter, s.scaled(hour))
+		if !s.real {
+			s.at(s.now + 10*minute)
+			s.deny("k", 1, tokens(40))
+		}
+	},
 	"a late refund mints nothing": func(s *scene) {
 		s.needsSimulatedTime()
 		s.open("1000 tokens/s")

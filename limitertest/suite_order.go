@@ -222,6 +222,28 @@ var fairness = scenarios{
 			held = next.granted()
 		}
 	},
+	"keys go on taking turns when a limit is raised": func(s *scene) {
+		s.open("1 concurrent global fair")
+		s.pass("a", 1)
+		// More than a back end is likely to move in one round trip.
+		var a, b []*caller
+		for range 18 {
+			a = append(a, s.acquire(s.ctx, s.client(0), "a", 1).waits())
+		}
+		for range 3 {
+			b = append(b, s.acquire(s.ctx, s.client(0), "b", 1).waits())
+		}
+		s.setPolicy("5 concurrent global fair")
+		held := a[0].granted()
+		for _, next := range []*caller{b[0], a[1], b[1]} {
+			next.granted()
+		}
+		for _, next := range []*caller{a[2], b[2], a[3]} {
+			next.waits()
+			held.Release()
+			held = next.granted()
+		}
+	},
 	"priority goes before turns": func(s *scene) {
 		s.open("1 concurrent global fair")
 		held := s.pass("a", 1)

@@ -84,22 +84,22 @@ end
 
 -- Opens a bucket that was stored at another rate than the rule's, as Open does in the Go
 -- package algo, which gives the reasons. The meter is a copy until a charge stores it.
-local function openBetween(s, rule)
+local function openBetween(s, rule, correcting)
   local m, known = copyBucket(s, {rule = rule, stored = s}), s.at <= rule.since
   if known then refill(m, min(rule.since, now)) end
-  if not slower(rule, s) or known and m.used <= rule.capacity then takeRate(m, rule) end
+  if not slower(rule, s) and (known or not correcting) or known and m.used <= rule.capacity then takeRate(m, rule) end
   refill(m, now)
   if m.used == 0 then m.at = now end
   return slower(m, s) and copyBucket(m, s) or m
 end
 
-function bucket.open(s, rule)
+function bucket.open(s, rule, correcting)
   s.rule = rule
   if s.used > 0 and s.at - now > SMALL_SETBACK and s.at - now > mulAddDiv(rule.capacity, rule.den, 0, rule.num) then
     s.at = now
   end
   if s.used > 0 and s.rate ~= rule.rate then
-    if mulAddDiv(max(now - s.at, 0), s.num, s.part, s.den) < s.used then return openBetween(s, rule) end
+    if mulAddDiv(max(now - s.at, 0), s.num, s.part, s.den) < s.used then return openBetween(s, rule, correcting) end
     s.used = 0
   end
   if s.used > 0 then refill(s, now) end

@@ -226,6 +226,22 @@ function queues.leave(q, w, passed)
   end
 end
 
+-- Gives w's place, with any turn, to an heir that has the same ticket, priority and fair cost.
+-- Reports whether it did.
+function queues.bequeath(q, w, heir)
+  local score = queues.scoreOf(q, w)
+  if not score or queues.scoreOf(q, heir) then return false end
+  count(q, heir, score >= HOLDING, 1)
+  count(q, w, score >= HOLDING, -1)
+  set(q, heir.member, score)
+  set(q, w.member, false)
+  queues.forget(q, w)
+  for i = q.first, #q.page do
+    if q.page[i] == w.member then q.page[i] = heir.member end
+  end
+  return true
+end
+
 -- Forgets the ticket of a waiter that has left the queue of its key.
 function queues.forget(q, w)
   if w.ask.parts[q.id].index == 1 then set(q, 'i' .. w.id, false) end
@@ -239,7 +255,8 @@ end
 function queues.blocks(q, w)
   local ask, score, part = w.ask, queues.scoreOf(q, w), w.ask.parts[q.id]
   local holding = score and score >= HOLDING
-  if holding and part.last then return false end
+  -- Waiters that span slots race to a wide queue, so the order there is settled only by the charge.
+  if holding and part.last and not ask.spans then return false end
   -- A key's calls keep their order. Those of one shape go on to the same queues, which
   -- see to that, and any other waits here until they are through.
   for name, level in pairs(part.index == 1 and not holding and q.levels or {}) do

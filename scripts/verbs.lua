@@ -162,12 +162,13 @@ function verbs.take(parts, ask, lease, id, ticket, action, flags, paused, patien
   return result
 end
 
--- Gives up a lease, if one is named, and the places of a waiter, if one is.
--- A retry is safe.
-function verbs.release(parts, ask, lease, id, ticket)
+-- Gives up a lease, if one is named, and the places of a waiter, if one is. Those go to an
+-- heir, if there is one: the same waiter under new rules. A retry is safe.
+function verbs.release(parts, ask, lease, id, ticket, heirID, heirAsk)
   local text = ARGV[ASKS + ask]
   if id ~= '' and ticket == 0 then ticket = queues.ticketOf(parts[1].stage.queue, id) end
   local w = ticket > 0 and waiterOf(format('%013x %s %s', ticket, id, text))
+  local heir = w and heirID and waiterOf(format('%013x %s %s', ticket, heirID, ARGV[ASKS + heirAsk]))
   for _, part in ipairs(parts) do
     local wanted = parseAsk(text).parts[part.id]
     for i, c in ipairs(lease ~= '' and part.claims or {}) do
@@ -178,6 +179,7 @@ function verbs.release(parts, ask, lease, id, ticket)
         changed(part)
       end
     end
+    if heir and queues.bequeath(part.stage.queue, w, heir) then changed(part) end
     if w and wanted then place(part, w, false, false) end
   end
   return {OK}

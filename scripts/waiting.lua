@@ -65,10 +65,10 @@ local function callAt(index)
 end
 
 -- Opens a claim's state. If this is only a look, not even a change of rate is stored.
-local function meterFor(c, look)
+local function meterFor(c, look, correcting)
   local s = stateFor(c)
   if look and c.rule.kind == BUCKET then s = c.rule.algorithm.copy(s, {used = 0, part = 0, at = 0, num = 0, den = 0, rate = false, rule = false}) end
-  local m = c.rule.algorithm.open(s, c.rule)
+  local m = c.rule.algorithm.open(s, c.rule, correcting)
   if not look and m == s and c.rule.kind ~= SLOTS then s.dirty = true end -- which repairs a lost expiry
   return m
 end

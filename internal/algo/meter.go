@@ -23,7 +23,16 @@ type change struct {
 // only with a charge. So a lower limit is no debt, and a denied call under another
 // policy erases nothing. A change at a known time applies from that time instead,
 // unless it leaves the bucket over its capacity.
-func Open(s *State, was, r *Rule, now, since int64) Meter {
+func Open(s *State, was, r *Rule, now, since int64) Meter { return open(s, was, r, now, since, false) }
+
+// OpenToCorrect is Open for a correction of an earlier charge. Its rule may be out of date,
+// as under an override that came later, so the bucket keeps its rate unless r is known to
+// have replaced that.
+func OpenToCorrect(s *State, was, r *Rule, now, since int64) Meter {
+	return open(s, was, r, now, since, true)
+}
+
+func open(s *State, was, r *Rule, now, since int64, correcting bool) Meter {
 	if r.Kind != Bucket || was.Num == r.Num && was.Den == r.Den || s.reset(was, now) <= 0 {
 		if was != r && r.Kind == Bucket {
 			s.refill(was, now)
@@ -38,7 +47,7 @@ func Open(s *State, was, r *Rule, now, since int64) Meter {
 	if known {
 		trial.refill(was, min(since, now))
 	}
-	if slower && (!known || trial.Used > r.Capacity) {
+	if !known && (slower || correcting) || slower && trial.Used > r.Capacity {
 		trial.refill(was, now)
 		return Meter{State: trial, Rule: r.AtRateOf(was), Now: now, change: c}
 	}

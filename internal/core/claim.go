@@ -192,6 +192,18 @@ func (cs Claims) SameShape(other Claims) bool {
 	})
 }
 
+// SameQueues reports whether two calls go through the same queues, and take the same turns there.
+func (cs Claims) SameQueues(other Claims) bool {
+	for len(cs) > 0 && len(other) > 0 {
+		a, b := cs[:cs.QueueEnd(0)], other[:other.QueueEnd(0)]
+		if a[0].Rule.Queue.ID != b[0].Rule.Queue.ID || a[0].Key != b[0].Key || a.FairCost() != b.FairCost() {
+			return false
+		}
+		cs, other = cs[len(a):], other[len(b):]
+	}
+	return len(cs) == len(other)
+}
+
 // Granted returns the weight of an admitted call that asked for n.
 func (cs Claims) Granted(n int64) int64 {
 	for i := range cs {

@@ -190,7 +190,8 @@ func (qs *Queues) WakeFor(claims core.Claims) {
 }
 
 // Refresh has the waiters of a target resolve their claims again, after a change to the
-// rules or to any usage. They keep their order.
+// rules or to any usage. They keep their places, unless the change gives them other queues.
+// Those they join in their order.
 func (qs *Queues) Refresh(t core.Target) {
 	qs.mu.Lock()
 	defer qs.unlock()
@@ -208,23 +209,30 @@ func (qs *Queues) Refresh(t core.Target) {
 	slices.SortFunc(all, func(a, b *Waiter) int {
 		return cmp.Or(cmp.Compare(b.Call.Priority, a.Call.Priority), cmp.Compare(a.Ticket, b.Ticket))
 	})
-	changed := all[:0]
+	var changed, leaving []*Waiter
 	for _, w := range all {
 		var call core.Call
-		if _, err := qs.rules.Resolve(&call, nil, core.ToCharge, w.Key, w.Call.N, w.Args); err == nil && call.Same(w.Call) {
+		switch claims, err := qs.rules.Resolve(&call, nil, core.ToCharge, w.Key, w.Call.N, w.Args); {
+		case err == nil && call.Same(w.Call):
 			qs.movedLocked(w.places[w.stop].cell)
-		} else {
+		case err == nil && claims.SameQueues(w.Claims):
+			w.amendLocked(call, claims)
 			changed = append(changed, w)
+		default:
+			changed, leaving = append(changed, w), append(leaving, w)
 		}
 	}
-	for _, w := range slices.Backward(changed) {
+	for _, w := range slices.Backward(leaving) {
 		qs.unpinLocked(w, false)
 	}
 	for _, w := range changed {
-		if qs.resolveLocked(w); w.active {
+		if len(w.places) == 0 {
+			if qs.resolveLocked(w); !w.active {
+				continue
+			}
 			qs.pinLocked(w)
-			qs.attemptLocked(w, false)
 		}
+		qs.attemptLocked(w, false)
 	}
 }
 

@@ -51,14 +51,10 @@ func NewWaiter() *Waiter {
 // pinLocked makes sure that w's queues exist before it looks at its rules, so that a
 // release that comes after that look finds them.
 func (qs *Queues) pinLocked(w *Waiter) {
-	w.places, w.costs, w.stop, w.sentBack = w.places[:0], w.costs[:0], 0, false
-	w.slotsOf = nil
-	if len(w.Claims) == 1 && w.Claims[0].HoldsSlots() {
-		w.slotsOf = w.Call.Plan
-	}
+	w.places, w.stop, w.sentBack = w.places[:0], 0, false
+	w.noteCosts()
 	for i := range w.Claims {
 		c := &w.Claims[i]
-		w.costs = append(w.costs, c.Cost)
 		if w.Claims.Opens(i) {
 			cell := qs.table.Must(c.Rule.Queue, c.Key) // a full table refuses keys, not their waiters
 			cell.Value.pins++
@@ -67,6 +63,34 @@ func (qs *Queues) pinLocked(w *Waiter) {
 			})
 		}
 	}
+}
+
+func (w *Waiter) noteCosts() {
+	w.costs, w.slotsOf = w.costs[:0], nil
+	for i := range w.Claims {
+		w.costs = append(w.costs, w.Claims[i].Cost)
+	}
+	if len(w.Claims) == 1 && w.Claims[0].HoldsSlots() {
+		w.slotsOf = w.Call.Plan
+	}
+}
+
+// amendLocked puts w under other rules that have the same queues. It keeps its places and turns.
+func (w *Waiter) amendLocked(call core.Call, claims core.Claims) {
+	count := func(sign int64) {
+		for i := range w.places {
+			if p := &w.places[i]; p.state != absent {
+				p.count(sign)
+			}
+		}
+	}
+	count(-1)
+	w.Call, w.Claims = call, claims
+	w.noteCosts()
+	for i, first := 0, 0; i < len(w.places); i, first = i+1, claims.QueueEnd(first) {
+		w.places[i].claims, w.places[i].first = claims[first:claims.QueueEnd(first)], first
+	}
+	count(1)
 }
 
 // unpinLocked takes w out of all its queues.

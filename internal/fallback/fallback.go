@@ -175,6 +175,13 @@ func (f *Fallback) mustLocked(r *core.Rule, key string) *cell {
 // openLocked returns a meter of c's share under r, which is a share of a rule. If the key
 // has none yet, that starts from this replica's part of the room that Redis last showed.
 func (f *Fallback) openLocked(c *cell, r *core.Rule, now, since int64) algo.Meter {
+	return f.openByLocked(algo.Open, c, r, now, since)
+}
+
+// opener is algo.Open or algo.OpenToCorrect.
+type opener func(s *algo.State, was, r *algo.Rule, now, since int64) algo.Meter
+
+func (f *Fallback) openByLocked(open opener, c *cell, r *core.Rule, now, since int64) algo.Meter {
 	now = f.timeFor(r, now)
 	if c.share == nil {
 		whole := c.seenAt(r.Whole, now, since)
@@ -186,7 +193,7 @@ func (f *Fallback) openLocked(c *cell, r *core.Rule, now, since int64) algo.Mete
 		})
 		c.share = &share{State: *whole.State, rule: r}
 	}
-	m := algo.Open(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since)
+	m := open(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since)
 	c.share.owed = min(c.share.owed, m.Used) // the oldest usage passes first, and Redis has that
 	return m
 }

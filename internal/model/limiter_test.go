@@ -33,13 +33,15 @@ func place(c limiter.Claim) string {
 	return fmt.Sprint(c.ID, " ", c.Key, " ", c.Window)
 }
 
-func (m *model) load(c limiter.Claim, since int64) (_ usage, adopted bool) {
-	now := time.Now().UnixMicro()
-	u, ok := m.usage[place(c)]
-	if !ok {
-		u = usage{rule: c, at: now, deficit: new(big.Rat)}
+func (m *model) stored(c limiter.Claim) usage {
+	if u, ok := m.usage[place(c)]; ok {
+		return u
 	}
-	return u.under(c, now, since)
+	return usage{rule: c, at: time.Now().UnixMicro(), deficit: new(big.Rat)}
+}
+
+func (m *model) load(c limiter.Claim, since int64) (_ usage, adopted bool) {
+	return m.stored(c).under(c, time.Now().UnixMicro(), since, false)
 }
 
 func (m *model) store(u usage) { m.usage[place(u.rule)] = u }
@@ -214,7 +216,7 @@ func (p *permit) correct(i int, more, left int64) {
 			r = current[at]
 		}
 	}
-	u, _ := m.load(r, since)
+	u, _ := m.stored(r).under(r, time.Now().UnixMicro(), since, true)
 	switch {
 	case more > 0:
 		u.add(min(more, 11*r.Burst-u.used()))

@@ -83,13 +83,19 @@ func (m *model) dueAt(w *waiter, i int) int64 {
 	if w.at == i {
 		return w.due
 	}
+	later := func(o *waiter) bool {
+		return o.at == i && o.due > 0 && o.Key == w.Key && o.Priority == w.Priority && o.ticket > w.ticket && m.hasTurn(o, i)
+	}
+	if w.ticket > 0 && slices.ContainsFunc(m.waiters, later) {
+		return 0 // it has been sent back, and goes first with no turn
+	}
 	return m.clocks[w.clock(i)] + w.stages[i].fair
 }
 
 // hasTurn reports whether no earlier call of w's key has stopped at a stage.
 func (m *model) hasTurn(w *waiter, i int) bool {
 	return !slices.ContainsFunc(m.waiters, func(o *waiter) bool {
-		return o.at == i && o.Key == w.Key && o.Priority == w.Priority && o.ticket < w.ticket
+		return o.at == i && o.due > 0 && o.Key == w.Key && o.Priority == w.Priority && o.ticket < w.ticket
 	})
 }
 
@@ -100,8 +106,8 @@ func (m *model) precedes(o, w *waiter, i int) bool {
 		return o.Priority > w.Priority
 	case w.ticket == 0:
 		return true
-	case w.at > i: // it has passed already
-		return false
+	case w.at > i: // it has passed already, but an earlier call of its key may have been sent back
+		return o.Key == w.Key && o.ticket < w.ticket
 	case w.stages[i].fair == 0 || o.Key == w.Key:
 		return o.ticket < w.ticket
 	}
@@ -142,9 +148,9 @@ func (m *model) move(w *waiter, to, passed int) {
 			m.clocks[w.clock(i)] = max(m.clocks[w.clock(i)], m.dueAt(w, i))
 		}
 	}
-	if from := w.at; from >= 0 && w.stages[from].fair > 0 && m.hasTurn(w, from) {
+	if from := w.at; from >= 0 && w.stages[from].fair > 0 && w.due > 0 && m.hasTurn(w, from) {
 		next := slices.IndexFunc(m.waiters, func(o *waiter) bool {
-			return o != w && o.at == from && o.Key == w.Key && o.Priority == w.Priority
+			return o != w && o.at == from && o.due > 0 && o.Key == w.Key && o.Priority == w.Priority
 		})
 		if clock := m.clocks[w.clock(from)]; next >= 0 && passed > from {
 			m.waiters[next].due = clock + m.waiters[next].stages[from].fair
@@ -207,17 +213,20 @@ func (m *model) serve() {
 	}
 }
 
-// requeue has the waiters join again in their order, under a new policy.
+// requeue has the waiters try again in their order, under a new policy with the same queues.
 func (m *model) requeue() {
 	all := slices.Clone(m.waiters)
 	slices.SortStableFunc(all, func(a, b *waiter) int { return cmp.Compare(b.Priority, a.Priority) })
-	for _, w := range all {
-		w.at = -1
-	}
-	for _, w := range all {
-		if err := m.resolve(w); err != nil {
+	for _, w := range slices.Backward(all) {
+		if _, _, err := m.claims(w.call); err != nil {
+			m.move(w, -1, 0)
 			m.finish(w, nil, err)
 		} else {
+			_ = m.resolve(w) // its claims are valid
+		}
+	}
+	for _, w := range all {
+		if w.at >= 0 {
 			m.attempt(w)
 		}
 	}

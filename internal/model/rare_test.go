@@ -52,6 +52,11 @@ func TestRareTimelinesAgreeWithTheModel(t *testing.T) {
 			join("a", 0), join("b", -1), join("c", 0), join("d", 0), join("c", 0), join("e", 5), join("f", 0),
 			newPolicy("2 concurrent by org"), newPolicy("3 concurrent by org"), newPolicy("4 concurrent by org"), newPolicy("5 concurrent by org"),
 		)},
+		"a higher priority goes first when a pause ends": {policy("1 concurrent global"), apart(
+			step{Do: "pause", Call: call{Key: "a"}, Length: time.Second},
+			join("a", 5), join("a", 0), join("a", 0), join("a", 0),
+			step{Do: "reset", Call: call{Key: "a"}},
+		)},
 		"a paused waiter leaves a wide queue at once": {policy("2 concurrent global"), apart(
 			join("a", 0),
 			step{Do: "join", Call: call{Key: "b", N: 2}},

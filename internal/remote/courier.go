@@ -126,7 +126,8 @@ type Held struct {
 	Lease   string
 	N       int64 // as in wire.Release
 	Waiter  wire.Waiter
-	General bool // it has had to wait, so others may be waiting too
+	Heir    wire.Waiter // as in wire.Release
+	General bool        // it has had to wait, so others may be waiting too
 }
 
 // Release gives things up. What Redis has not confirmed when it returns is tried again in
@@ -164,7 +165,7 @@ func (r *Remote) AppendReleases(requests []wire.Request, h Held) []wire.Request 
 	for i, part := range r.link.Split(h.Claims) {
 		// A waiter that has not learnt its ticket has got no further than its key's queue.
 		if h.Waiter.ID != "" && (i == 0 || h.Waiter.Ticket != 0) || h.Lease != "" && slices.ContainsFunc(part, core.Claim.HoldsSlots) {
-			request := &wire.Release{Header: r.link.Header(part[0].Key), Claims: part, Lease: h.Lease, N: h.N, Waiter: h.Waiter}
+			request := &wire.Release{Header: r.link.Header(part[0].Key), Claims: part, Lease: h.Lease, N: h.N, Waiter: h.Waiter, Heir: h.Heir}
 			request.General = h.General
 			requests = append(requests, request)
 		}

@@ -1,6 +1,7 @@
 package waiting
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -31,6 +32,14 @@ func (r *Room) retireLocked(w *waiter) {
 		h.Lease = w.entry.ID
 	}
 	w.leftovers, w.listed = append(w.leftovers, leftover{Held: h}), false
+}
+
+// leftByLocked returns what an attempt may have left in Redis. That has to be given up even if its
+// entry has been retired meanwhile, since the attempt can have taken it to further queues.
+func (w *waiter) leftByLocked(terms *wire.Terms, res *remote.Result) leftover {
+	entry := terms.Waiter
+	entry.Ticket = cmp.Or(entry.Ticket, res.Ticket)
+	return leftover{remote.Held{Claims: w.asked, Lease: terms.Lease, N: terms.N, Waiter: entry}, res.Unknown}
 }
 
 // renameLocked gives w a new entry, with the same ticket.

@@ -16,7 +16,7 @@ import (
 )
 
 // Refresh brings the waiters of a target under the current rules. Those that the change
-// asks something else of take their places anew, in their order.
+// asks something else of get new entries, in their order.
 func (r *Room) Refresh(t core.Target) {
 	if r.count.Load() == 0 {
 		return
@@ -127,28 +127,15 @@ func (r *Room) rejoinAll() {
 	}
 }
 
-// placesLocked returns the claims of each request that puts w back. On Cluster each queue
-// needs its own. After a change of rules w takes all its places again, or others could pass it
-// in the wider queues. Otherwise it starts at its key's.
-func (r *Room) placesLocked(w *waiter) []core.Claims {
-	parts, queues := r.Link.Split(w.asked), 1
-	for i := 1; w.replacing && i <= w.reached; i++ {
-		if w.asked.Opens(i) {
-			queues++
-		}
-	}
-	return parts[:min(queues, len(parts))]
-}
-
 // rejoiner is what has been sent for a waiter.
 type rejoiner struct {
 	asked core.Claims
-	at    int  // the request for its key's queue
-	wider bool // more follow, for wider queues
+	at    int // its take, among the requests
 }
 
 // rejoin reports whether Redis has answered for all the waiters that still wait. Their old
-// entries go in the same scripts as the new ones come, so that nobody gets between.
+// entries go in the same scripts as the new ones come, so that nobody gets between. Where the
+// queues are the same, a new entry inherits the places and turns of the old one.
 func (r *Room) rejoin(waiters []*waiter) bool {
 	var requests []wire.Request
 	takes, old := map[*waiter]rejoiner{}, []leftover(nil)
@@ -157,18 +144,17 @@ func (r *Room) rejoin(waiters []*waiter) bool {
 	waiters = slices.DeleteFunc(slices.Clone(waiters), func(w *waiter) bool { return w.state != rejoining || w.won })
 	for _, w := range waiters {
 		for _, l := range r.takeLeftoversLocked(w) {
-			requests, old = r.Remote.AppendReleases(requests, l.Held), append(old, l)
+			old = append(old, l)
+			if w.replacing && !w.refused && l.Waiter.Ticket == w.entry.Ticket && l.Claims.SameQueues(w.asked) {
+				l.Heir = w.entry
+			}
+			requests = r.Remote.AppendReleases(requests, l.Held)
 		}
-		if w.refused {
-			continue
-		}
-		places := r.placesLocked(w)
-		takes[w], w.listed = rejoiner{w.asked, len(requests), len(places) > 1}, true
-		for _, claims := range places {
-			t := &wire.Take{Header: r.Link.Header(claims[0].Key), Claims: claims}
+		if !w.refused {
+			t := &wire.Take{Header: r.Link.Header(w.key), Claims: r.Link.Split(w.asked)[0]}
 			t.Fill(&w.call, now)
 			t.Action, t.Waiter, t.Patience, t.Lease = wire.Reserve, w.entry, algo.Forever, w.entry.ID
-			requests = append(requests, t)
+			takes[w], requests, w.listed = rejoiner{w.asked, len(requests)}, append(requests, t), true
 		}
 	}
 	r.mu.Unlock()
@@ -190,7 +176,7 @@ func (r *Room) rejoin(waiters []*waiter) bool {
 		case w.state == gone || w.entry.ID != t.Waiter.ID: // it may have left before it came
 			old = append(old, leftover{Held: remote.Held{Claims: sent.asked, Waiter: t.Waiter, Lease: t.Lease}})
 		case errors.Is(err, limiter.ErrUnavailable):
-		case sent.wider: // its attempt gives up any place that it can no longer keep
+		case w.replacing && w.reached >= len(t.Claims): // on Cluster, where its attempt sees to its places in wider queues
 			r.rejoinedLocked(w, true)
 		case err != nil || t.Passed:
 			w.reached = 0

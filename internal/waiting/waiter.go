@@ -262,14 +262,16 @@ func (r *Room) denied(w *waiter, terms *wire.Terms, res *remote.Result) *outcome
 	stop, _ := w.claims.Stop()
 	w.sentBack = w.sentBack || 0 < stop && stop < terms.Reached
 
+	var stale []leftover
 	r.mu.Lock()
 	if w.entry.ID == terms.Waiter.ID {
 		r.numberLocked(w, res.Ticket)
 		w.listed, w.reached = res.Ticket != 0, stop
+	} else if res.Ticket != 0 {
+		stale = append(stale, w.leftByLocked(terms, res))
 	}
-	var stale []leftover
 	if w.listed {
-		stale = r.takeLeftoversLocked(w)
+		stale = append(stale, r.takeLeftoversLocked(w)...)
 	}
 	for _, ours := range res.Ours {
 		if r.byID[ours.ID] == nil {
@@ -327,12 +329,10 @@ func (r *Room) failed(w *waiter, call *core.Call, terms *wire.Terms, res *remote
 		r.numberLocked(w, res.Ticket)
 		w.listed = w.listed || res.Ticket != 0
 	}
-	if len(res.Unknown) > 0 || res.Overruled {
+	if retired := w.entry.ID != terms.Waiter.ID; retired && res.Ticket != 0 || len(res.Unknown) > 0 || res.Overruled {
 		// The request may yet run, so its entry is never used again.
-		entry := terms.Waiter
-		entry.Ticket = cmp.Or(entry.Ticket, res.Ticket)
-		w.leftovers = append(w.leftovers, leftover{remote.Held{Claims: w.asked, Lease: terms.Lease, N: call.N, Waiter: entry}, res.Unknown})
-		if w.entry.ID == entry.ID {
+		w.leftovers = append(w.leftovers, w.leftByLocked(terms, res))
+		if !retired {
 			r.renameLocked(w)
 		}
 	}

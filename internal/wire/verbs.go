@@ -12,6 +12,7 @@ type Release struct {
 	Lease  string
 	N      int64  // if it is more than the claims' cost, the lease's weight is somewhere between
 	Waiter Waiter // with no ID, only its Shape counts
+	Heir   Waiter // if it has an ID, it takes the waiter's places; it has the same ticket and queues
 }
 
 func (r *Release) script() scriptID {
@@ -31,7 +32,11 @@ func (r *Release) encode(e *encoder) {
 		ask = askOf(r.Claims, 0, r.N)
 	}
 	b := e.op("release", e.call(r.Waiter.Shape, r.Claims, binding{queues: true}))
-	e.end(appendInts(appendString(appendString(appendInts(b, e.ask(ask)), r.Lease), r.Waiter.ID), r.Waiter.Ticket))
+	b = appendInts(appendString(appendString(appendInts(b, e.ask(ask)), r.Lease), r.Waiter.ID), r.Waiter.Ticket)
+	if r.Heir.ID != "" {
+		b = appendInts(appendString(b, r.Heir.ID), e.ask(r.Heir.Ask))
+	}
+	e.end(b)
 }
 
 func (r *Release) decode(all *reader) { all.result(&r.Header) }
