@@ -35,7 +35,7 @@ func TestRunWritesTableAndChart(t *testing.T) {
 
 func TestOnlyRightAnswersCount(t *testing.T) {
 	for flood, right := range map[bool]int64{false: 3, true: 7} {
-		r := run{row: row{callers: 2, stride: 1, flood: flood}}
+		r := run{callers: 2, stride: 1, flood: flood}
 		tally := r.drive(func(_ *caller, key string) error {
 			if key == "x" {
 				return io.EOF

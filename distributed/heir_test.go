@@ -25,8 +25,7 @@ func (r miniRig) wait(ctx context.Context, n int64) <-chan waited {
 		p, err := r.Acquire(ctx, "k", n)
 		done <- waited{p, err}
 	}()
-	time.Sleep(time.Millisecond)
-	synctest.Wait()
+	synctest.Sleep(time.Millisecond)
 	return done
 }
 

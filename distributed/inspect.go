@@ -221,7 +221,7 @@ func (r *reader) candidates(id string) (rules []*core.Rule) {
 }
 
 func (r *reader) look(ctx context.Context, rule *core.Rule, key string) (*wire.Take, error) {
-	t := &wire.Take{Header: r.link.Header(key), Terms: wire.Terms{Action: wire.Look}, Claims: core.Claims{{Rule: rule, Key: key}}}
+	t := &wire.Take{Header: r.link.Header(key), Action: wire.Look, Claims: core.Claims{{Rule: rule, Key: key}}}
 	return t, r.link.Do(ctx, store.Wait, t)[0]
 }
 

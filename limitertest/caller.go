@@ -98,8 +98,7 @@ func (c *caller) resultAt(d time.Duration) (limiter.Permit, error) {
 		case <-time.After(time.Until(s.clock(d).Add(s.lag + promptly))):
 		}
 	} else {
-		time.Sleep(time.Until(s.clock(d)))
-		synctest.Wait()
+		synctest.Sleep(time.Until(s.clock(d)))
 	}
 	require.True(s, c.returned(), "the caller that was due at %v is still waiting", d)
 	s.now = d

@@ -42,8 +42,8 @@ type scene struct {
 func perform(t *testing.T, h Harness, g group, kind string, replicas int, second time.Duration, play func(*scene)) *scene {
 	ctx, cancel := context.WithCancel(t.Context())
 	s := &scene{
-		timeline: timeline{real: h.RealTime, second: second, slack: second * 2 / 5},
-		t:        t, h: h, operator: g.operator, kind: kind, replicas: replicas, ctx: ctx, store: h.NewStore(t),
+		real: h.RealTime, second: second, slack: second * 2 / 5,
+		t: t, h: h, operator: g.operator, kind: kind, replicas: replicas, ctx: ctx, store: h.NewStore(t),
 	}
 	done := make(chan struct{})
 	go func() {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"syscall"
 	"time"
 	_ "time/tzdata" // policies name time zones, and an operator's container may have no zone data
@@ -119,10 +120,8 @@ var redisURL = regexp.MustCompile(`(?i)^\s*(rediss?|unix)://`)
 // takes accepts from least to most arguments, of which the first is a limiter's name.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		for _, arg := range args[:min(len(args), 1)] {
-			if redisURL.MatchString(arg) {
-				return usagef("give the Redis URL with --redis or in REDIS_URL")
-			}
+		if slices.ContainsFunc(args[:min(len(args), 1)], redisURL.MatchString) {
+			return usagef("give the Redis URL with --redis or in REDIS_URL")
 		}
 		usage := fmt.Sprintf("usage: limiter %s; see %s --help", cmd.Use, cmd.CommandPath())
 		switch {

@@ -42,9 +42,9 @@ DENIALS  KEY           RULE
 	ranked := decode[topJSON](f.cli, 0, words("top api --max-keys 3")...)
 	assert.True(t, ranked.Estimated)
 	assert.Equal(t, []deniedJSON{
-		{targetJSON: targetJSON{Key: "acme", Scope: "org"}, Rule: "2 concurrent by org", Count: 12},
-		{targetJSON: targetJSON{Key: "a b"}, Rule: "1 concurrent", Count: 3},
-		{targetJSON: targetJSON{Key: "c"}, Paused: true, Count: 2},
+		{Key: "acme", Scope: "org", Rule: "2 concurrent by org", Count: 12},
+		{Key: "a b", Rule: "1 concurrent", Count: 3},
+		{Key: "c", Paused: true, Count: 2},
 	}, ranked.Denials)
 }
 
@@ -55,7 +55,7 @@ func TestTopNamesThePausedScopeAndNotItsKeys(t *testing.T) {
 	f.deny(2, "a", org("acme"))
 	f.deny(3, "b", org("acme"))
 	require.NoError(t, f.replica.Close()) // which reports at once
-	assert.Equal(t, []deniedJSON{{targetJSON: targetJSON{Key: "acme", Scope: "org"}, Paused: true, Count: 5}},
+	assert.Equal(t, []deniedJSON{{Key: "acme", Scope: "org", Paused: true, Count: 5}},
 		decode[topJSON](f.cli, 0, words("top api")...).Denials)
 }
 

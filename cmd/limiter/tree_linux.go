@@ -39,7 +39,8 @@ func processes() map[int]process {
 			pid int
 			p   process
 		)
-		fields := filepath.Base(dir) + string(stat[bytes.LastIndexByte(stat, ')')+1:])
+		_, afterName, _ := bytes.CutLast(stat, []byte(")"))
+		fields := filepath.Base(dir) + string(afterName)
 		if _, err := fmt.Sscanf(fields, "%d %c %d %d", &pid, &p.state, &p.parent, &p.group); err == nil {
 			all[pid] = p
 		}

@@ -63,8 +63,8 @@ func (e exported) scrape(t require.TestingT, prefix string) map[string]float64 {
 	require.NotContains(t, string(body), "secret")
 	series := map[string]float64{}
 	for line := range strings.Lines(string(body)) {
-		if space := strings.LastIndexByte(line, ' '); strings.HasPrefix(line, prefix) {
-			series[line[:space]], err = strconv.ParseFloat(strings.TrimSpace(line[space:]), 64)
+		if name, value, _ := strings.CutLast(line, " "); strings.HasPrefix(line, prefix) {
+			series[name], err = strconv.ParseFloat(strings.TrimSpace(value), 64)
 			require.NoError(t, err)
 		}
 	}

@@ -113,7 +113,7 @@ type Correction struct {
 
 // Undo returns the correction that takes back n of c's charge, of which left still stands.
 func Undo(c *core.Claim, n, left int64) Correction {
-	return Correction{Rule: c.Rule.Whole, Key: c.Key, N: -n, Charged: algo.Charged{Mark: c.Mark, Left: left, Num: c.Rule.Num, Den: c.Rule.Den}}
+	return Correction{Rule: c.Rule.Whole, Key: c.Key, N: -n, Mark: c.Mark, Left: left, Num: c.Rule.Num, Den: c.Rule.Den}
 }
 
 // Apply makes corrections, all or none.

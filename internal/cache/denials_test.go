@@ -20,7 +20,7 @@ func TestOnlyAFloodIsDeniedFromMemoryAndOnlyBriefly(t *testing.T) {
 		ask := func(cost int64) core.Claims { return core.Claims{{Rule: plan.Rules[0], Key: "k", Cost: cost}} }
 		deny := func(times int) {
 			denied := ask(1)
-			denied[0].Answer = core.Answer{Wait: 500_000, Retry: 500_000, Cause: &core.Claim{Answer: core.Answer{Retry: 900_000}}}
+			denied[0].Answer = core.Answer{Wait: 500_000, Retry: 500_000, Cause: &core.Claim{Retry: 900_000}}
 			for range times {
 				d.Note(&core.Call{}, denied, clock.Now(), clock.Now(), d.Changes())
 			}

@@ -50,7 +50,7 @@ func (f *Fallback) CorrectOwn(corrections []backend.Correction, asked int64) {
 // roughly returns c without the place of a bucket's charge. It is then taken to have
 // stood first, which refunds the least.
 func roughly(c algo.Charged, r *core.Rule) algo.Charged {
-	return algo.Charged{Mark: algo.Mark{Made: c.Made, At: c.At}, Left: c.Left, Num: r.Num, Den: r.Den}
+	return algo.Charged{Made: c.Made, At: c.At, Left: c.Left, Num: r.Num, Den: r.Den}
 }
 
 // ChangeOf returns a correction as Redis is to make it.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/limiter/limiter/internal/algo"
 	"github.com/limiter/limiter/internal/backend"
 	"github.com/limiter/limiter/internal/core"
 	"github.com/limiter/limiter/internal/engine"
@@ -39,7 +38,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 // reply has Redis show a usage, for a request made at a stamp.
 func (r *rig) reply(stamp Stamp, used int64) (raced bool) {
 	now := r.Clock.Now()
-	return r.Observe(stamp, &wire.Take{Claims: r.claims, Usage: []wire.Usage{{State: algo.State{Used: used, At: now + 1e9}, Now: now}}}, true)
+	return r.Observe(stamp, &wire.Take{Claims: r.claims, Usage: []wire.Usage{{Used: used, At: now + 1e9, Now: now}}}, true)
 }
 
 // drain returns how much the share admits.

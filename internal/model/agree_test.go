@@ -214,8 +214,7 @@ func (b backEnd) join(c call) *waiter {
 }
 
 func (b backEnd) rest(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
+	synctest.Sleep(d)
 }
 
 func (b backEnd) peek(c call) []limiter.Status {

@@ -22,7 +22,7 @@ type model struct {
 }
 
 func newModel(p limiter.Policy) *model {
-	return &model{policy: p, usage: map[string]usage{}, paused: map[string]time.Time{}, queue: queue{clocks: map[string]int64{}}}
+	return &model{policy: p, usage: map[string]usage{}, paused: map[string]time.Time{}, clocks: map[string]int64{}}
 }
 
 // place is where the usage of a claim is. A window counts apart for each period.

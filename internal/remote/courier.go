@@ -254,7 +254,7 @@ type adjustment struct {
 
 // adjustment returns the request for what is owed under a claim's rule and key, and then more.
 func (r *Remote) adjustment(c core.Claim, more ...wire.Change) *adjustment {
-	a := &adjustment{Adjust: wire.Adjust{Header: r.link.Header(c.Key)}}
+	a := &adjustment{Header: r.link.Header(c.Key)}
 	if r.fallback != nil {
 		a.stamp, a.Changes = r.fallback.Prepare(core.Claims{c})
 		a.Checked, a.Losses = true, a.stamp.Losses

@@ -151,7 +151,7 @@ func (s *Store) probe(b *batcher, count func(*redis.PoolStats) int, back func(er
 	probes := count(client.PoolStats())
 	for range probes {
 		s.spawn(func() {
-			watch := &wire.Watch{Header: wire.Header{From: s.self, Tag: tag}, Write: true}
+			watch := &wire.Watch{From: s.self, Tag: tag, Write: true}
 			results <- s.exchangeBy(context.WithoutCancel(s.life), client, []wire.Request{watch})
 		})
 	}

@@ -50,7 +50,7 @@ func (s *Store) watch(survey, evictions bool) {
 		first := servers[s.routes[tag].Load()] == wire.Tag(tag)
 		// On a single server the limiters' beats read the marker.
 		if survey || first && (evictions || s.cluster != nil) {
-			watches = append(watches, &wire.Watch{Header: wire.Header{From: s.self, Tag: wire.Tag(tag)}, Evictions: first && evictions})
+			watches = append(watches, &wire.Watch{From: s.self, Tag: wire.Tag(tag), Evictions: first && evictions})
 		}
 	}
 	pending := make([]Pending, len(watches))

@@ -11,7 +11,6 @@ import (
 	"github.com/limiter/limiter/internal/algo"
 	"github.com/limiter/limiter/internal/backend"
 	"github.com/limiter/limiter/internal/core"
-	"github.com/limiter/limiter/internal/remote"
 	"github.com/limiter/limiter/internal/wire"
 )
 
@@ -172,9 +171,9 @@ func (r *Room) rejoin(waiters []*waiter) bool {
 		}
 		switch t, err := requests[sent.at].(*wire.Take), errs[sent.at]; {
 		case w.won: // while this was under way
-			old = append(old, leftover{Held: remote.Held{Claims: sent.asked, Waiter: t.Waiter}})
+			old = append(old, leftover{Claims: sent.asked, Waiter: t.Waiter})
 		case w.state == gone || w.entry.ID != t.Waiter.ID: // it may have left before it came
-			old = append(old, leftover{Held: remote.Held{Claims: sent.asked, Waiter: t.Waiter, Lease: t.Lease}})
+			old = append(old, leftover{Claims: sent.asked, Waiter: t.Waiter, Lease: t.Lease})
 		case errors.Is(err, limiter.ErrUnavailable):
 		case w.replacing && w.reached >= len(t.Claims): // on Cluster, where its attempt sees to its places in wider queues
 			r.rejoinedLocked(w, true)

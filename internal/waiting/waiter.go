@@ -275,7 +275,7 @@ func (r *Room) denied(w *waiter, terms *wire.Terms, res *remote.Result) *outcome
 	}
 	for _, ours := range res.Ours {
 		if r.byID[ours.ID] == nil {
-			stale = append(stale, leftover{Held: remote.Held{Claims: w.asked, Waiter: ours}})
+			stale = append(stale, leftover{Claims: w.asked, Waiter: ours})
 		}
 	}
 	if res.Missing && terms.Poll && len(w.group.waiters) > 1 {

@@ -40,7 +40,7 @@ func (a ask) take(t *testing.T, id string, waits bool) *Take {
 	plan, err := core.Parse(a.policy).Plan()
 	require.NoError(t, err)
 	call := core.Call{Plan: plan, N: a.n, Least: a.n}
-	take := &Take{Terms: Terms{N: a.n, Patience: algo.Forever}}
+	take := &Take{N: a.n, Patience: algo.Forever}
 	take.Claims, err = core.Resolve[core.Arg](nil, &call, core.ToCharge, a.key, nil)
 	require.NoError(t, err)
 	if plan.Slots {
@@ -92,7 +92,7 @@ func TestLuaRefillsLargeBucketsExactly(t *testing.T) {
 			mini.SetTime(now)
 			m := algo.Open(&want, &r.Rule, &r.Rule, now.UnixMicro(), 0)
 			m.Charge(cost)
-			take := &Take{Header: Header{General: true}, Claims: core.Claims{{Rule: r, Cost: cost}}}
+			take := &Take{General: true, Claims: core.Claims{{Rule: r, Cost: cost}}}
 			send(t, client, take)
 			require.Equal(t, want, take.Usage[0].State)
 		}
@@ -151,7 +151,7 @@ func TestAScriptUsesNoKeyAfterDeletingIt(t *testing.T) {
 	}
 	release := func(number int) *Release {
 		held := take(number)
-		return &Release{Header: Header{General: true}, Claims: held.Claims, Lease: held.Lease, Waiter: Waiter{Shape: held.Waiter.Shape}}
+		return &Release{General: true, Claims: held.Claims, Lease: held.Lease, Waiter: Waiter{Shape: held.Waiter.Shape}}
 	}
 	send(t, client, take(1), take(2))
 
