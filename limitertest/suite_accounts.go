@@ -81,6 +81,7 @@ var accounts = scenarios{
 		s.override(limiter.Key("k"), "1 tokens/min burst 100")
 		s.pass("k", 1, tokens(60))
 		s.settle(older, 9)
+		s.setPolicy("20 tokens/min burst 100")
 		s.settle(newer, 11)
 		require.Greater(s, s.peek("k")[0].ResetAfter, s.scaled(hour))
 		if !s.real {

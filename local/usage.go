@@ -210,7 +210,7 @@ func (l *Limiter) correct(corrections []backend.Correction) error {
 	now := l.clock.Now()
 	for i, c := range corrections {
 		cell := cells[i].rate
-		m := algo.OpenToCorrect(&cell.Value.State, &cell.Rule().Rule, &c.Rule.Rule, backend.TimeFor(c.Rule, now), c.Since)
+		m := algo.OpenToCorrect(&cell.Value.State, &cell.Rule().Rule, &c.Rule.Rule, backend.TimeFor(c.Rule, now), c.Since, &corrections[i].Charged)
 		if m.Correct(c.N, c.Charged); m.Adopted() && cell.Rule() != c.Rule {
 			cell.SetRule(c.Rule.Twin)
 		}

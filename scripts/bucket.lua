@@ -84,22 +84,24 @@ end
 
 -- Opens a bucket that was stored at another rate than the rule's, as Open does in the Go
 -- package algo, which gives the reasons. The meter is a copy until a charge stores it.
-local function openBetween(s, rule, correcting)
+-- For a correction, charged is the rate of the charge, as in OpenToCorrect.
+local function openBetween(s, rule, charged)
   local m, known = copyBucket(s, {rule = rule, stored = s}), s.at <= rule.since
   if known then refill(m, min(rule.since, now)) end
-  if not slower(rule, s) and (known or not correcting) or known and m.used <= rule.capacity then takeRate(m, rule) end
+  local speedsUp = not slower(rule, s) and (not charged or known and s.rate == charged)
+  if speedsUp or slower(rule, s) and known and m.used <= rule.capacity then takeRate(m, rule) end
   refill(m, now)
   if m.used == 0 then m.at = now end
   return slower(m, s) and copyBucket(m, s) or m
 end
 
-function bucket.open(s, rule, correcting)
+function bucket.open(s, rule, charged)
   s.rule = rule
   if s.used > 0 and s.at - now > SMALL_SETBACK and s.at - now > mulAddDiv(rule.capacity, rule.den, 0, rule.num) then
     s.at = now
   end
   if s.used > 0 and s.rate ~= rule.rate then
-    if mulAddDiv(max(now - s.at, 0), s.num, s.part, s.den) < s.used then return openBetween(s, rule, correcting) end
+    if mulAddDiv(max(now - s.at, 0), s.num, s.part, s.den) < s.used then return openBetween(s, rule, charged) end
     s.used = 0
   end
   if s.used > 0 then refill(s, now) end

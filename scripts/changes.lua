@@ -26,9 +26,9 @@ local function firstTime(serial)
 end
 
 -- Applies edit to the meter of a call's only claim. Returns {OK} and what encode returns.
-local function change(parts, serial, correcting, edit)
+local function change(parts, serial, charged, edit)
   local c, result = parts[1].claims[1], {OK}
-  local m = meterFor(c, false, correcting)
+  local m = meterFor(c, false, charged)
   if serial == 0 or firstTime(serial) then
     edit(c, m, c.rule.algorithm)
     c.state.dirty = true
@@ -41,7 +41,7 @@ end
 -- Corrects an earlier charge by n. Note is the index of the key that has the time of any
 -- recent reset. The rest is the charge's Charged, from the Go package algo.
 function verbs.correct(parts, serial, note, made, n, left, at, used, part, refunded, num, den)
-  return change(parts, serial, true, function(c, m, algorithm)
+  return change(parts, serial, format('%x %x', num, den), function(c, m, algorithm)
     if n < 0 and made < (tonumber(values[note] or '') or 0) then -- it has been forgotten
     elseif n < 0 then
       -- Usage that a fallback writes back can move the end of a fixed window that is still open.

@@ -8,9 +8,9 @@
 --   BEHIND + hash        waiting behind an earlier call of its key, which has the key's turn
 --   HOLDING + time       it has passed, and its cost is reserved
 -- The other members: "t" and a hash marks a key that has a turn, scored by the cost of its
--- calls; "u" and that has the negated ticket of the call that has the turn; "i" and an ID has
--- the negated ticket of a waiter that may not know it; and the header, which comes first, is
--- JSON with the sums below.
+-- calls; "u" and that has the negated ticket of the call that has the turn, or is to get it;
+-- "i" and an ID has the negated ticket of a waiter that may not know it; and the header, which
+-- comes first, is JSON with the sums below.
 --
 -- An ask is the JSON array [level, shape, key's hash, flags, about, part...], with a part for
 -- each of the call's queues: [ID, fair cost, then for each rule its ID, cost, most, capacity].
@@ -104,9 +104,15 @@ local function turnOf(w)
   return format('t%x', hash), BEHIND + hash
 end
 
--- Whether a later call of w's key has the key's turn. Then w goes first, with no turn.
-local function overtaken(q, w)
+-- Whether a later call of w's key has the key's turn.
+local function late(q, w)
   return w.member and not w.new and -(scoreOf(q, 'u' .. turnOf(w)) or 0) > w.ticket
+end
+
+-- Whether w then goes first, with no turn. Waiters that span slots come in any order, and too
+-- many of them would. So those stand behind, and the earliest is given the turn by queues.head.
+local function overtaken(q, w)
+  return not w.ask.spans and late(q, w)
 end
 
 -- The score that w has if it is waiting, or would have if it stopped here now.
@@ -119,6 +125,20 @@ end
 
 local function before(score, w, otherScore, other)
   return score < otherScore or score == otherScore and w.ticket < other.ticket
+end
+
+-- Has the head change places with an earlier call of its key, if one has come in behind it.
+local function earliestFirst(q, head)
+  local turn, behind = turnOf(head)
+  if -(scoreOf(q, 'u' .. turn) or -head.ticket) >= head.ticket then return end
+  local member = range(q, behind, behind, 1)[1]
+  local first = member and waiterOf(member).ticket < head.ticket and waiterOf(member) or head
+  set(q, 'u' .. turn, -first.ticket)
+  if first == head then return end
+  set(q, member, q.scores[head.member])
+  set(q, head.member, behind)
+  q.page[q.first] = member
+  q.moved = true
 end
 
 -- The first of those who have stopped here, and its score. q.page is the start of them.
@@ -134,6 +154,8 @@ function queues.head(q)
       q.scores[page[i]] = page[i + 1] + 0
     end
   end
+  local head = q.page[q.first] and waiterOf(q.page[q.first])
+  if head and head.ask.spans and head.ask.parts[q.id].fair > 0 and q.scores[head.member] % BAND > 0 then earliestFirst(q, head) end
   local member = q.page[q.first]
   if member then return waiterOf(member), q.scores[member] end
 end
@@ -181,8 +203,8 @@ function queues.enter(q, w, holding)
   local turn, behind = turnOf(w)
   local cost = scoreOf(q, turn)
   set(q, turn, min((cost or TURNS) + part.fair, TURNS + BAND))
+  if not cost or late(q, w) then set(q, 'u' .. turn, -w.ticket) end
   if cost then return set(q, w.member, behind) end
-  set(q, 'u' .. turn, -w.ticket)
   wait(q, w, score)
 end
 

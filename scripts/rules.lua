@@ -8,7 +8,7 @@
 -- An algorithm works on a state s with the fields key and used. Opening that gives a
 -- meter m, which is s itself unless it is a bucket between two rates.
 --   read(s, value)        fills s from the key's value, or false; false if it is not ours
---   open(s, rule, correcting) brings s to now and under rule, and returns m
+--   open(s, rule)         brings s to now and under rule, and returns m
 --   foreign(s, rule)      whether a named window's key is taken by another period
 --   charge(m, n)          adds n, which fits
 --   refund(m, n, charge)  takes back n of an earlier charge

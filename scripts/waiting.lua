@@ -65,10 +65,11 @@ local function callAt(index)
 end
 
 -- Opens a claim's state. If this is only a look, not even a change of rate is stored.
-local function meterFor(c, look, correcting)
+-- For a correction, charged is the rate at which a bucket was charged.
+local function meterFor(c, look, charged)
   local s = stateFor(c)
   if look and c.rule.kind == BUCKET then s = c.rule.algorithm.copy(s, {used = 0, part = 0, at = 0, num = 0, den = 0, rate = false, rule = false}) end
-  local m = c.rule.algorithm.open(s, c.rule, correcting)
+  local m = c.rule.algorithm.open(s, c.rule, charged)
   if not look and m == s and c.rule.kind ~= SLOTS then s.dirty = true end -- which repairs a lost expiry
   return m
 end
@@ -125,7 +126,7 @@ local function place(part, w, state, passed)
   if score then
     local head = not q.moved and score < HOLDING and queues.head(q)
     queues.leave(q, w, passed)
-    q.moved = not head or head == w or queues.head(q) ~= head
+    q.moved = q.moved or not head or head == w or queues.head(q) ~= head
     if score >= HOLDING and not passed and queues.head(q) then queues.head(q).refused = false end
   end
   if state then queues.enter(q, w, state == 'holding') elseif score then queues.forget(q, w) end

@@ -26,9 +26,12 @@ type change struct {
 func Open(s *State, was, r *Rule, now, since int64) Meter { return open(s, was, r, now, since, false) }
 
 // OpenToCorrect is Open for a correction of an earlier charge. Its rule may be out of date,
-// as under an override that came later, so the bucket keeps its rate unless r is known to
-// have replaced that.
-func OpenToCorrect(s *State, was, r *Rule, now, since int64) Meter {
+// as under an override that came later. So the bucket takes on a faster rate only if that is
+// known to have replaced the rate of the charge, and it still has that.
+func OpenToCorrect(s *State, was, r *Rule, now, since int64, c *Charged) Meter {
+	if r.Kind == Bucket && (was.Num != c.Num || was.Den != c.Den) && was.slowerThan(r) {
+		since = 0
+	}
 	return open(s, was, r, now, since, true)
 }
 

@@ -92,7 +92,7 @@ func (f *Fallback) correctLocked(correction backend.Correction, now int64) (*cel
 		return nil, 0
 	}
 	c := f.mustLocked(correction.Rule, correction.Key)
-	m := f.openByLocked(algo.OpenToCorrect, c, r, now, correction.Since)
+	m := f.openForLocked(&correction.Charged, c, r, now, correction.Since)
 	before := m.Used
 	m.Correct(correction.N, correction.Charged)
 	if m.Adopted() {

@@ -175,13 +175,11 @@ func (f *Fallback) mustLocked(r *core.Rule, key string) *cell {
 // openLocked returns a meter of c's share under r, which is a share of a rule. If the key
 // has none yet, that starts from this replica's part of the room that Redis last showed.
 func (f *Fallback) openLocked(c *cell, r *core.Rule, now, since int64) algo.Meter {
-	return f.openByLocked(algo.Open, c, r, now, since)
+	return f.openForLocked(nil, c, r, now, since)
 }
 
-// opener is algo.Open or algo.OpenToCorrect.
-type opener func(s *algo.State, was, r *algo.Rule, now, since int64) algo.Meter
-
-func (f *Fallback) openByLocked(open opener, c *cell, r *core.Rule, now, since int64) algo.Meter {
+// openForLocked is openLocked for the correction of a charge, if one is given.
+func (f *Fallback) openForLocked(charged *algo.Charged, c *cell, r *core.Rule, now, since int64) (m algo.Meter) {
 	now = f.timeFor(r, now)
 	if c.share == nil {
 		whole := c.seenAt(r.Whole, now, since)
@@ -193,7 +191,11 @@ func (f *Fallback) openByLocked(open opener, c *cell, r *core.Rule, now, since i
 		})
 		c.share = &share{State: *whole.State, rule: r}
 	}
-	m := open(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since)
+	if charged == nil {
+		m = algo.Open(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since)
+	} else {
+		m = algo.OpenToCorrect(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since, charged)
+	}
 	c.share.owed = min(c.share.owed, m.Used) // the oldest usage passes first, and Redis has that
 	return m
 }

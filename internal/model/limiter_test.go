@@ -41,7 +41,7 @@ func (m *model) stored(c limiter.Claim) usage {
 }
 
 func (m *model) load(c limiter.Claim, since int64) (_ usage, adopted bool) {
-	return m.stored(c).under(c, time.Now().UnixMicro(), since, false)
+	return m.stored(c).under(c, time.Now().UnixMicro(), since, nil)
 }
 
 func (m *model) store(u usage) { m.usage[place(u.rule)] = u }
@@ -216,7 +216,7 @@ func (p *permit) correct(i int, more, left int64) {
 			r = current[at]
 		}
 	}
-	u, _ := m.stored(r).under(r, time.Now().UnixMicro(), since, true)
+	u, _ := m.stored(r).under(r, time.Now().UnixMicro(), since, &charged.rule)
 	switch {
 	case more > 0:
 		u.add(min(more, 11*r.Burst-u.used()))

@@ -66,15 +66,16 @@ func (u usage) after(now int64) usage {
 
 // under returns u at now for a call under r, which took effect at since if that is not 0.
 // A bucket between two rates refills at the faster, and has not taken r's on until it is charged.
-// A correction leaves it the rate that it has, unless r is known to have replaced that.
-func (u usage) under(r limiter.Claim, now, since int64, correcting bool) (_ usage, adopted bool) {
+// The correction of a charge speeds it up only if it has that charge's rate, and r is known to have replaced that.
+func (u usage) under(r limiter.Claim, now, since int64, charged *limiter.Claim) (_ usage, adopted bool) {
 	was, slower := u.rule, r.Algorithm == "bucket" && rate(r).Cmp(rate(u.rule)) < 0
 	if r.Algorithm == "bucket" && rate(r).Cmp(rate(was)) != 0 && u.after(now).used() > 0 {
 		known := u.at <= since
 		if known {
 			u = u.after(since)
 		}
-		if slower && (!known || u.used() > r.Burst) || correcting && !known {
+		keeps := charged != nil && (!known || rate(*charged).Cmp(rate(was)) != 0)
+		if slower && (!known || u.used() > r.Burst) || !slower && keeps {
 			u = u.after(now)
 			u.rule = r
 			u.rule.Limit, u.rule.Window = was.Limit, was.Window

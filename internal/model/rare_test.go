@@ -29,6 +29,7 @@ func TestRareTimelinesAgreeWithTheModel(t *testing.T) {
 		return spaced
 	}
 	newPolicy := func(text string) step { return step{Do: "policy", Policy: policy(text)} }
+	finish := step{Do: "finish"}
 	timelines := map[string]timeline{
 		"a counter in its last millisecond is not one of another period": {policy("3/13s fixed aligned as r"), []step{
 			{Do: "try", Call: call{Key: "a", N: 3}},
@@ -56,6 +57,14 @@ func TestRareTimelinesAgreeWithTheModel(t *testing.T) {
 			step{Do: "pause", Call: call{Key: "a"}, Length: time.Second},
 			join("a", 5), join("a", 0), join("a", 0), join("a", 0),
 			step{Do: "reset", Call: call{Key: "a"}},
+		)},
+		"keys take turns again when their pauses end": {policy("1 concurrent global fair"), apart(
+			join("z", 0),
+			step{Do: "pause", Call: call{Key: "a"}, Length: time.Second},
+			join("a", 0), join("a", 0), join("a", 0), join("a", 0), join("a", 0), join("a", 0),
+			join("b", 0), join("b", 0), join("b", 0),
+			step{Do: "sleep", Length: 2 * time.Second},
+			finish, finish, finish, finish, finish, finish, finish,
 		)},
 		"a paused waiter leaves a wide queue at once": {policy("2 concurrent global"), apart(
 			join("a", 0),

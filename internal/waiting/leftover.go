@@ -58,6 +58,20 @@ func (r *Room) takeLeftoversLocked(w *waiter) []leftover {
 	return left
 }
 
+// clearWayLocked deals with this replica's own entries that a poll has found in w's way. It
+// returns those whose waiters have gone. It wakes the waiters that come after w, since they
+// may have missed a wake-up, and only the first of a group polls.
+func (r *Room) clearWayLocked(w *waiter, ours []wire.Waiter) (stale []leftover) {
+	for _, entry := range ours {
+		if other := r.byID[entry.ID]; other == nil {
+			stale = append(stale, leftover{Claims: w.asked, Waiter: entry})
+		} else if other.state == inRedis && compare(w, other) < 0 {
+			other.wakeLocked()
+		}
+	}
+	return stale
+}
+
 // release gives leftovers up. It waits for that while ctx lasts, unless Redis has been slow
 // to answer about one: that is given up again once the client has given up on the request.
 func (r *Room) release(ctx context.Context, leftovers []leftover) {

@@ -273,11 +273,7 @@ func (r *Room) denied(w *waiter, terms *wire.Terms, res *remote.Result) *outcome
 	if w.listed {
 		stale = append(stale, r.takeLeftoversLocked(w)...)
 	}
-	for _, ours := range res.Ours {
-		if r.byID[ours.ID] == nil {
-			stale = append(stale, leftover{Claims: w.asked, Waiter: ours})
-		}
-	}
+	stale = append(stale, r.clearWayLocked(w, res.Ours)...)
 	if res.Missing && terms.Poll && len(w.group.waiters) > 1 {
 		r.rejoinLocked(slices.DeleteFunc(slices.Clone(w.group.waiters), func(other *waiter) bool {
 			return other == w || other.state != inRedis || !other.listed || other.attempting
