@@ -89,7 +89,8 @@ local function openBetween(s, rule, charged)
   local m, known = copyBucket(s, {rule = rule, stored = s}), s.at <= rule.since
   if known then refill(m, min(rule.since, now)) end
   local speedsUp = not slower(rule, s) and (not charged or known and s.rate == charged)
-  if speedsUp or slower(rule, s) and known and m.used <= rule.capacity then takeRate(m, rule) end
+  local slowsDown = slower(rule, s) and known and m.used <= rule.capacity
+  if speedsUp or slowsDown then takeRate(m, rule) end
   refill(m, now)
   if m.used == 0 then m.at = now end
   return slower(m, s) and copyBucket(m, s) or m

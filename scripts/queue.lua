@@ -128,17 +128,19 @@ local function before(score, w, otherScore, other)
 end
 
 -- Has the head change places with an earlier call of its key, if one has come in behind it.
+-- Returns the head after that.
 local function earliestFirst(q, head)
   local turn, behind = turnOf(head)
-  if -(scoreOf(q, 'u' .. turn) or -head.ticket) >= head.ticket then return end
+  if -(scoreOf(q, 'u' .. turn) or -head.ticket) >= head.ticket then return head end
   local member = range(q, behind, behind, 1)[1]
   local first = member and waiterOf(member).ticket < head.ticket and waiterOf(member) or head
   set(q, 'u' .. turn, -first.ticket)
-  if first == head then return end
+  if first == head then return head end
   set(q, member, q.scores[head.member])
   set(q, head.member, behind)
   q.page[q.first] = member
   q.moved = true
+  return first
 end
 
 -- The first of those who have stopped here, and its score. q.page is the start of them.
@@ -154,10 +156,11 @@ function queues.head(q)
       q.scores[page[i]] = page[i + 1] + 0
     end
   end
-  local head = q.page[q.first] and waiterOf(q.page[q.first])
-  if head and head.ask.spans and head.ask.parts[q.id].fair > 0 and q.scores[head.member] % BAND > 0 then earliestFirst(q, head) end
   local member = q.page[q.first]
-  if member then return waiterOf(member), q.scores[member] end
+  if not member then return end
+  local head, score = waiterOf(member), q.scores[member]
+  if head.ask.spans and head.ask.parts[q.id].fair > 0 and score % BAND > 0 then head = earliestFirst(q, head) end
+  return head, score
 end
 
 local function wait(q, w, score)

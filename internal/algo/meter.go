@@ -23,19 +23,14 @@ type change struct {
 // only with a charge. So a lower limit is no debt, and a denied call under another
 // policy erases nothing. A change at a known time applies from that time instead,
 // unless it leaves the bucket over its capacity.
-func Open(s *State, was, r *Rule, now, since int64) Meter { return open(s, was, r, now, since, false) }
-
-// OpenToCorrect is Open for a correction of an earlier charge. Its rule may be out of date,
-// as under an override that came later. So the bucket takes on a faster rate only if that is
-// known to have replaced the rate of the charge, and it still has that.
-func OpenToCorrect(s *State, was, r *Rule, now, since int64, c *Charged) Meter {
-	if r.Kind == Bucket && (was.Num != c.Num || was.Den != c.Den) && was.slowerThan(r) {
-		since = 0
-	}
-	return open(s, was, r, now, since, true)
+func Open(s *State, was, r *Rule, now, since int64) Meter {
+	return OpenToCorrect(s, was, r, now, since, nil)
 }
 
-func open(s *State, was, r *Rule, now, since int64, correcting bool) Meter {
+// OpenToCorrect is Open for the correction of an earlier charge, if one is given. Then r may be
+// out of date, as under an override that came later. So the bucket takes on a faster rate only
+// if it still has the rate of the charge, and r is known to have replaced that.
+func OpenToCorrect(s *State, was, r *Rule, now, since int64, charged *Charged) Meter {
 	if r.Kind != Bucket || was.Num == r.Num && was.Den == r.Den || s.reset(was, now) <= 0 {
 		if was != r && r.Kind == Bucket {
 			s.refill(was, now)
@@ -50,7 +45,9 @@ func open(s *State, was, r *Rule, now, since int64, correcting bool) Meter {
 	if known {
 		trial.refill(was, min(since, now))
 	}
-	if !known && (slower || correcting) || slower && trial.Used > r.Capacity {
+	speedsUp := !slower && (charged == nil || known && was.Num == charged.Num && was.Den == charged.Den)
+	slowsDown := slower && known && trial.Used <= r.Capacity
+	if !speedsUp && !slowsDown {
 		trial.refill(was, now)
 		return Meter{State: trial, Rule: r.AtRateOf(was), Now: now, change: c}
 	}

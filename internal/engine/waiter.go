@@ -87,8 +87,10 @@ func (w *Waiter) amendLocked(call core.Call, claims core.Claims) {
 	count(-1)
 	w.Call, w.Claims = call, claims
 	w.noteCosts()
-	for i, first := 0, 0; i < len(w.places); i, first = i+1, claims.QueueEnd(first) {
-		w.places[i].claims, w.places[i].first = claims[first:claims.QueueEnd(first)], first
+	i := 0
+	for first, end := range claims.Queues() {
+		w.places[i].claims, w.places[i].first = claims[first:end], first
+		i++
 	}
 	count(1)
 }

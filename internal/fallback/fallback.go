@@ -179,7 +179,7 @@ func (f *Fallback) openLocked(c *cell, r *core.Rule, now, since int64) algo.Mete
 }
 
 // openForLocked is openLocked for the correction of a charge, if one is given.
-func (f *Fallback) openForLocked(charged *algo.Charged, c *cell, r *core.Rule, now, since int64) (m algo.Meter) {
+func (f *Fallback) openForLocked(charged *algo.Charged, c *cell, r *core.Rule, now, since int64) algo.Meter {
 	now = f.timeFor(r, now)
 	if c.share == nil {
 		whole := c.seenAt(r.Whole, now, since)
@@ -191,11 +191,7 @@ func (f *Fallback) openForLocked(charged *algo.Charged, c *cell, r *core.Rule, n
 		})
 		c.share = &share{State: *whole.State, rule: r}
 	}
-	if charged == nil {
-		m = algo.Open(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since)
-	} else {
-		m = algo.OpenToCorrect(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since, charged)
-	}
+	m := algo.OpenToCorrect(&c.share.State, &c.share.rule.Rule, &r.Rule, now, since, charged)
 	c.share.owed = min(c.share.owed, m.Used) // the oldest usage passes first, and Redis has that
 	return m
 }
